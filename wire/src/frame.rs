@@ -1,0 +1,197 @@
+//! Frames: how messages are cut out of a byte stream.
+//!
+//! A frame is a header, little-endian: payload length (4), crc32c of the payload (4), crc32c of
+//! those eight bytes (4). The payload is an rkyv archive of a request id, a small typed head and
+//! an opaque body. The header has its own checksum so that a damaged length is refused at once
+//! and not waited for.
+
+use rkyv::api::high::HighValidator;
+use rkyv::bytecheck::CheckBytes;
+use rkyv::rancor::{Failure, Strategy};
+use rkyv::ser::Serializer;
+use rkyv::ser::allocator::{Arena, ArenaHandle};
+use rkyv::with::{Inline, InlineAsBox};
+use rkyv::{Archive, Deserialize, Serialize};
+
+pub const HEADER_BYTES: usize = 12;
+
+/// After any of these the stream cannot be trusted, and the connection must be closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FrameError {
+    #[error("a frame of {bytes} bytes is over the limit of {bytes_max}")]
+    TooLarge { bytes: usize, bytes_max: usize },
+    #[error("a frame's checksum does not match")]
+    Corrupt,
+    #[error("a frame does not hold a valid message")]
+    Invalid,
+}
+
+type Encoder<'a> = Strategy<Serializer<&'a mut Vec<u8>, ArenaHandle<'a>, ()>, Failure>;
+
+/// A type that can head a frame.
+pub trait Head:
+    'static
+    + Sized
+    + for<'a> Serialize<Encoder<'a>>
+    + Archive<
+        Archived: for<'a> CheckBytes<HighValidator<'a, Failure>>
+                      + Deserialize<Self, Strategy<(), Failure>>,
+    >
+{
+}
+
+impl<T> Head for T where
+    T: 'static
+        + for<'a> Serialize<Encoder<'a>>
+        + Archive<
+            Archived: for<'a> CheckBytes<HighValidator<'a, Failure>>
+                          + Deserialize<T, Strategy<(), Failure>>,
+        >
+{
+}
+
+#[derive(Archive, Serialize)]
+struct Envelope<'a, H> {
+    id: u64,
+    #[rkyv(with = Inline)]
+    head: &'a H,
+    #[rkyv(with = InlineAsBox)]
+    body: &'a [u8],
+}
+
+/// A checked frame. The body is still in the buffer that it arrived in.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Frame<'a, H> {
+    /// Chosen by the asker and repeated in the reply. Replies come in any order.
+    pub id: u64,
+    pub head: H,
+    pub body: &'a [u8],
+}
+
+/// What the front of a buffer holds.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Decoded<'a, H> {
+    /// A frame that took up `bytes` of the buffer.
+    Complete { frame: Frame<'a, H>, bytes: usize },
+    /// The buffer must hold `bytes` in all before more can be said.
+    Incomplete { bytes: usize },
+}
+
+/// Appends one frame to `out`.
+#[inline]
+pub fn encode<H: Head>(out: &mut Vec<u8>, id: u64, head: &H, body: &[u8]) {
+    let start = out.len();
+    out.reserve(HEADER_BYTES + body.len() + size_of::<ArchivedEnvelope<H>>());
+    out.extend_from_slice(&[0; HEADER_BYTES]);
+    // Archives use relative pointers and need no alignment, so one can start anywhere in `out`.
+    let mut arena = Arena::new();
+    let mut serializer = Serializer::new(&mut *out, arena.acquire(), ());
+    rkyv::api::serialize_using::<_, Failure>(&Envelope { id, head, body }, &mut serializer)
+        .expect("appending to a Vec cannot fail");
+
+    let (header, payload) = out[start..].split_at_mut(HEADER_BYTES);
+    header[..4].copy_from_slice(&(payload.len() as u32).to_le_bytes());
+    header[4..8].copy_from_slice(&crc32c::crc32c(payload).to_le_bytes());
+    let header_checksum = crc32c::crc32c(&header[..8]);
+    header[8..].copy_from_slice(&header_checksum.to_le_bytes());
+}
+
+/// Reads the frame at the front of `buffer`, whose payload may be at most `bytes_max` long.
+#[inline]
+pub fn decode<H: Head>(buffer: &[u8], bytes_max: usize) -> Result<Decoded<'_, H>, FrameError> {
+    let Some((header, rest)) = buffer.split_first_chunk::<HEADER_BYTES>() else {
+        return Ok(Decoded::Incomplete { bytes: HEADER_BYTES });
+    };
+    let word = |index: usize| u32::from_le_bytes(header.as_chunks().0[index]);
+    if word(2) != crc32c::crc32c(&header[..8]) {
+        return Err(FrameError::Corrupt);
+    }
+    let length = word(0) as usize;
+    if length > bytes_max {
+        return Err(FrameError::TooLarge { bytes: length, bytes_max });
+    }
+    let bytes = HEADER_BYTES + length;
+    let Some(payload) = rest.get(..length) else {
+        return Ok(Decoded::Incomplete { bytes });
+    };
+    if word(1) != crc32c::crc32c(payload) {
+        return Err(FrameError::Corrupt);
+    }
+
+    let envelope =
+        rkyv::access::<ArchivedEnvelope<H>, Failure>(payload).map_err(|_| FrameError::Invalid)?;
+    let head = rkyv::api::deserialize_using::<H, _, Failure>(&envelope.head, &mut ())
+        .map_err(|_| FrameError::Invalid)?;
+    let frame = Frame { id: envelope.id.to_native(), head, body: envelope.body.get() };
+    Ok(Decoded::Complete { frame, bytes })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Epoch;
+    use crate::message::{Answer, Failure, FailureKind, Reply};
+
+    fn reply() -> Reply {
+        let failure = Failure::new(FailureKind::Invalid, "a message too long to be kept inline");
+        Reply { epoch: Epoch(3), answer: Answer::from(failure) }
+    }
+
+    fn encoded() -> Vec<u8> {
+        let mut out = Vec::new();
+        encode(&mut out, 9, &reply(), b"body");
+        out
+    }
+
+    #[test]
+    fn a_frame_reads_back_from_any_offset() {
+        for offset in 0..9 {
+            let mut out = vec![0xee; offset];
+            encode(&mut out, 9, &reply(), b"body");
+            let frame = Frame { id: 9, head: reply(), body: b"body" };
+            let bytes = out.len() - offset;
+            assert_eq!(decode(&out[offset..], 999), Ok(Decoded::Complete { frame, bytes }));
+        }
+    }
+
+    #[test]
+    fn a_partial_frame_asks_for_more() {
+        let whole = encoded();
+        for cut in 0..whole.len() {
+            let bytes = if cut < HEADER_BYTES { HEADER_BYTES } else { whole.len() };
+            assert_eq!(decode::<Reply>(&whole[..cut], 999), Ok(Decoded::Incomplete { bytes }));
+        }
+    }
+
+    #[test]
+    fn any_flipped_bit_is_corruption() {
+        for bit in 0..encoded().len() * 8 {
+            let mut bytes = encoded();
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            assert_eq!(decode::<Reply>(&bytes, 999), Err(FrameError::Corrupt));
+        }
+    }
+
+    #[test]
+    fn an_oversized_frame_is_refused_by_its_header() {
+        let refused = decode::<Reply>(&encoded()[..HEADER_BYTES], 8).unwrap_err();
+        assert!(matches!(refused, FrameError::TooLarge { bytes_max: 8, .. }));
+    }
+
+    #[test]
+    fn a_bad_archive_under_good_checksums_is_invalid_and_never_a_panic() {
+        let mut invalid = 0;
+        for at in HEADER_BYTES..encoded().len() {
+            for byte in [0x00, 0x01, 0x7f, 0x80, 0xff] {
+                let mut bytes = encoded();
+                bytes[at] = byte;
+                let payload_checksum = crc32c::crc32c(&bytes[HEADER_BYTES..]);
+                bytes[4..8].copy_from_slice(&payload_checksum.to_le_bytes());
+                let header_checksum = crc32c::crc32c(&bytes[..8]);
+                bytes[8..12].copy_from_slice(&header_checksum.to_le_bytes());
+                invalid += usize::from(decode::<Reply>(&bytes, 999) == Err(FrameError::Invalid));
+            }
+        }
+        assert!(invalid > 50, "{invalid}");
+    }
+}

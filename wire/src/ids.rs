@@ -1,0 +1,63 @@
+//! Numbers that must not be mixed up.
+
+use std::fmt;
+use std::num::ParseIntError;
+use std::str::FromStr;
+
+macro_rules! number {
+    ($(#[$doc:meta])* $name:ident($inner:ty), $format:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        pub struct $name(pub $inner);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, $format, self.0)
+            }
+        }
+    };
+}
+
+number!(
+    /// Drawn at random when a cluster is founded.
+    ClusterId(u64), "{:016x}"
+);
+number!(
+    /// Drawn at random when a data directory is first used.
+    NodeId(u64), "{:016x}"
+);
+number!(
+    /// Numbers the agreed versions of a cluster's members and tables.
+    Epoch(u64), "{}"
+);
+number!(
+    /// Never reused, so a table made again under an old name starts empty.
+    TableId(u32), "{}"
+);
+number!(
+    /// Microseconds since 1970.
+    Timestamp(u64), "{}"
+);
+
+impl Epoch {
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+impl Timestamp {
+    /// The smallest timestamp that wins over this one.
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+}
+
+impl FromStr for NodeId {
+    type Err = ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, ParseIntError> {
+        u64::from_str_radix(text, 16).map(Self)
+    }
+}

@@ -1,0 +1,22 @@
+//! What nodes and clients must agree on, byte for byte: rows, frames, messages and placement.
+//!
+//! Nothing here does I/O or reads a clock.
+
+mod cluster;
+pub mod frame;
+pub mod handshake;
+mod ids;
+mod level;
+pub mod limits;
+pub mod message;
+pub mod peer;
+mod ring;
+mod row;
+mod token;
+
+pub use cluster::{Cluster, Conflicts, DEFAULT_TABLE, Member, Ownership, Table, TableSpec};
+pub use ids::{ClusterId, Epoch, NodeId, TableId, Timestamp};
+pub use level::Level;
+pub use ring::{Replicas, Ring};
+pub use row::{Digest, KeyRef, Kind, Row, RowError, RowFields, RowRef, encode_key};
+pub use token::{Slice, Token};

@@ -1,0 +1,188 @@
+//! What clients ask on the client port, and what nodes answer. Any shard of any node takes any
+//! request. Rows and keys travel as frame bodies.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use rkyv::{Archive, Deserialize, Serialize};
+
+use crate::{Cluster, Epoch, Level, NodeId, Ownership, RowError, TableSpec, Timestamp};
+
+#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct Request {
+    /// The epoch that the client routed by. A node that has not reached it answers `Unavailable`.
+    pub epoch: Epoch,
+    /// How long the node may work on it.
+    pub timeout_ms: u32,
+    pub operation: Operation,
+}
+
+/// A level of `None` is the table's own.
+#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub enum Operation {
+    /// The body is a key. Answered by `Found` or `Absent`.
+    Get {
+        level: Option<Level>,
+    },
+    /// As `Get`, from that replica's copy alone and with no repair.
+    GetFrom {
+        replica: NodeId,
+    },
+    /// The body is a row or a tombstone. Answered by `Done`, `Stale`, `ClockSkew` or `Superseded`.
+    Write {
+        level: Option<Level>,
+        stamping: Stamping,
+    },
+    /// Answered by `Cluster`, at once and whatever the request's epoch, so it also serves as a ping.
+    Describe,
+    Admin(Box<Admin>),
+}
+
+/// Where a write's timestamp came from, which decides how the coordinator vets it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub enum Stamping {
+    /// The library's clock, and no earlier attempt can have been sent to a replica.
+    Fresh,
+    /// The same row again, after an attempt that may have been sent. It is checked again, but may
+    /// have aged past the skew tolerance.
+    Repeated,
+    /// Above the `highest` of a `Stale` answer. It needs no check and has no skew limit.
+    Raised,
+    /// The caller's own. It is not checked, and is invalid too far in the future.
+    Caller,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub enum Admin {
+    /// Answered by `Status`. All the others are answered by `Done`.
+    Status,
+    CreateTable(TableSpec),
+    DropTable {
+        name: String,
+    },
+    /// On the node asked alone.
+    Flush,
+    /// On the node asked alone.
+    Compact,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct Reply {
+    /// The node's epoch. A client that is behind it asks for `Describe`.
+    pub epoch: Epoch,
+    pub answer: Answer,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub enum Answer {
+    /// The body is the live row.
+    Found,
+    Absent,
+    Done,
+    /// The check found another version at or above the timestamp. This attempt sent nothing.
+    Stale {
+        highest: Timestamp,
+    },
+    /// The library's timestamp is too far from the node's clock. This attempt sent nothing.
+    ClockSkew {
+        node_time: Timestamp,
+    },
+    /// The caller's own timestamp lost to a version that is synced on a quorum.
+    Superseded,
+    Cluster(Box<Cluster>),
+    Status(Box<Status>),
+    Failed(Box<Failure>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub kind: FailureKind,
+    /// Names the cause and the fix, for people.
+    pub message: String,
+}
+
+/// Every kind but `Unknown` promises that this attempt changed nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub enum FailureKind {
+    /// The request itself is wrong.
+    Invalid,
+    /// The table id was dropped. Its name may since belong to a new table.
+    UnknownTable,
+    /// Too few replicas could serve it. Another node, or a later attempt, may succeed.
+    Unavailable,
+    /// A queue is full. Back off before trying again.
+    Overloaded,
+    /// The change may have been made, or may yet appear.
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct Status {
+    pub cluster: Cluster,
+    /// In the order of the cluster's members.
+    pub nodes: Vec<NodeStatus>,
+    /// What an operator should know, as sentences.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct NodeStatus {
+    pub id: NodeId,
+    pub address: SocketAddr,
+    pub health: Health,
+    pub ownership: Ownership,
+    /// `None` if the node did not answer.
+    pub report: Option<NodeReport>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize, serde::Serialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Health {
+    Healthy,
+    Down,
+}
+
+/// What a node says of itself. Counts are summed over its shards, since it started.
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, Archive, Serialize, Deserialize, serde::Serialize,
+)]
+pub struct NodeReport {
+    pub epoch: Epoch,
+    pub shards: u16,
+    pub holds_data: bool,
+    pub disk_bytes: u64,
+    pub memtable_bytes: u64,
+    pub sstables: u64,
+    pub log_syncs: u64,
+    pub disk_reads: u64,
+    pub disk_written_bytes: u64,
+    pub warnings: Vec<String>,
+}
+
+impl Failure {
+    pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+}
+
+impl From<RowError> for Failure {
+    fn from(error: RowError) -> Self {
+        Self::new(FailureKind::Invalid, error.to_string())
+    }
+}
+
+impl From<Failure> for Answer {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(Box::new(failure))
+    }
+}
+
+impl fmt::Display for Health {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Healthy => "HEALTHY",
+            Self::Down => "DOWN",
+        })
+    }
+}

@@ -1,0 +1,114 @@
+//! What nodes ask each other on the peer port.
+//!
+//! The handshake is mutual. The body of the node's greeting is its own challenge (16) and its
+//! proof (32). The dialler then sends a [`Proof`] frame, which the node answers with a
+//! [`crate::handshake::Greeting`] frame.
+
+use rkyv::{Archive, Deserialize, Serialize};
+
+use crate::message::{Failure, NodeReport};
+use crate::{Cluster, Digest, Epoch, Member, NodeId, Timestamp};
+
+#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct Proof(pub [u8; 32]);
+
+/// From a coordinating shard to the shard that holds a replica.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct ReplicaRequest {
+    /// The epoch that the coordinator chose the replicas by.
+    pub epoch: Epoch,
+    pub operation: ReplicaOperation,
+}
+
+/// The body is a row for `Write`, and a key for the rest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub enum ReplicaOperation {
+    /// Answered by `Row` or `Nothing`.
+    Read,
+    /// Answered by `Digest` or `Nothing`.
+    Digest,
+    /// As `Digest`, but a row below this timestamp counts as `Nothing`.
+    Check(Timestamp),
+    /// Answered by `Stored`.
+    Write,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub enum ReplicaReply {
+    /// The body is the row, which may be a tombstone.
+    Row,
+    Digest(Digest),
+    Nothing,
+    /// The row is synced.
+    Stored,
+    Failed(Box<Failure>),
+}
+
+/// Orders the attempts to decide one epoch. No two proposers share a ballot.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Archive,
+    Serialize,
+    Deserialize,
+    serde::Serialize,
+    serde::Deserialize,
+)]
+pub struct Ballot {
+    pub round: u64,
+    pub proposer: NodeId,
+}
+
+#[derive(
+    Clone,
+    Debug,
+    PartialEq,
+    Eq,
+    Archive,
+    Serialize,
+    Deserialize,
+    serde::Serialize,
+    serde::Deserialize,
+)]
+pub struct Proposal {
+    pub ballot: Ballot,
+    pub next: Cluster,
+}
+
+/// From one control core to another.
+#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub enum ControlRequest {
+    /// The asker's epoch. Answered by `Decided` if the node is past it, and else by `At`.
+    Compare(Epoch),
+    /// A decided epoch. Answered by `At`, once it is stored and every shard routes by it.
+    Learn(Cluster),
+    /// The first phase of Paxos, for the epoch after `current`. Answered by `Promised`,
+    /// `Outbid` or `Decided`.
+    Prepare {
+        current: Cluster,
+        ballot: Ballot,
+    },
+    /// The second phase. Answered by `Accepted`, `Outbid` or `Decided`.
+    Accept(Proposal),
+    /// Asks to be made a member. Answered by `Decided`.
+    Join(Member),
+    Report,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub enum ControlReply {
+    At(Epoch),
+    Decided(Cluster),
+    /// With the proposal that this voter last accepted.
+    Promised(Option<Proposal>),
+    Accepted,
+    Outbid(Ballot),
+    Report(NodeReport),
+    Failed(Failure),
+}

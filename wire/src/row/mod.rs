@@ -1,0 +1,250 @@
+//! A row, encoded once by its writer. The same bytes go into frames, the log and SSTables.
+//!
+//! After the key, little-endian: timestamp (8), expiry (8, zero for never), kind (1), length of
+//! the terms (4), the terms, and the value up to the end. Whatever holds a row records its length.
+
+mod key;
+#[cfg(test)]
+mod tests;
+
+use bytes::Bytes;
+
+pub use self::key::{KeyRef, encode_key};
+use crate::limits::{KEY_BYTES_MAX, SORT_BYTES_MAX, TERM_BYTES_MAX, TERMS_MAX, VALUE_BYTES_MAX};
+use crate::{TableId, Timestamp};
+
+const EXPIRY_AT: usize = 8;
+const KIND_AT: usize = 16;
+const TERMS_LENGTH_AT: usize = 17;
+const VERSION_BYTES: usize = 21;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RowError {
+    #[error("the key is empty; a key needs at least one byte")]
+    EmptyKey,
+    #[error("the key is {0} bytes and the limit is {KEY_BYTES_MAX}; shorten it or use its hash")]
+    KeyTooLarge(usize),
+    #[error("the sort key is {0} bytes and the limit is {SORT_BYTES_MAX}; shorten it")]
+    SortTooLarge(usize),
+    #[error(
+        "the value is too large: the limit is {VALUE_BYTES_MAX} bytes (4 MiB); split it into chunks or store a reference to it"
+    )]
+    ValueTooLarge,
+    #[error("a row has at most {TERMS_MAX} index terms of at most {TERM_BYTES_MAX} bytes each")]
+    TermsTooLarge,
+    #[error("malformed row: {0}")]
+    Malformed(&'static str),
+}
+
+/// What a row says about its key, and with that which merge rule applies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    #[default]
+    Value = 0,
+    Tombstone = 1,
+}
+
+/// The parts of a row, before encoding.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RowFields<'a> {
+    pub table: TableId,
+    pub key: &'a [u8],
+    pub sort: &'a [u8],
+    pub timestamp: Timestamp,
+    pub expiry: Option<Timestamp>,
+    pub kind: Kind,
+    /// Pairs of index name and term.
+    pub terms: &'a [(&'a [u8], &'a [u8])],
+    pub value: &'a [u8],
+}
+
+/// An encoded row whose structure has been checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RowRef<'a>(&'a [u8]);
+
+/// An owned [`RowRef`], cheap to clone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Row(Bytes);
+
+/// Tells two versions of one row apart without their contents.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+pub struct Digest {
+    pub timestamp: Timestamp,
+    /// XXH3-64 of the whole encoded row.
+    pub hash: u64,
+}
+
+#[inline]
+fn field<const BYTES: usize>(bytes: &[u8], at: usize) -> [u8; BYTES] {
+    *bytes[at..].first_chunk().expect("the length was checked when parsing")
+}
+
+impl RowFields<'_> {
+    pub fn encode(&self) -> Result<Row, RowError> {
+        if self.value.len() > VALUE_BYTES_MAX {
+            return Err(RowError::ValueTooLarge);
+        }
+        let term_parts = || self.terms.iter().flat_map(|&(name, term)| [name, term]);
+        if self.terms.len() > TERMS_MAX || term_parts().any(|part| part.len() > TERM_BYTES_MAX) {
+            return Err(RowError::TermsTooLarge);
+        }
+        let terms_bytes: usize = term_parts().map(|part| 2 + part.len()).sum();
+        let key_bytes = key::HEADER_BYTES + self.key.len() + self.sort.len();
+
+        let mut out =
+            Vec::with_capacity(key_bytes + VERSION_BYTES + terms_bytes + self.value.len());
+        encode_key(&mut out, self.table, self.key, self.sort)?;
+        out.extend_from_slice(&self.timestamp.0.to_le_bytes());
+        out.extend_from_slice(&self.expiry.map_or(0, |expiry| expiry.0.max(1)).to_le_bytes());
+        out.push(self.kind as u8);
+        out.extend_from_slice(&(terms_bytes as u32).to_le_bytes());
+        for part in term_parts() {
+            out.extend_from_slice(&(part.len() as u16).to_le_bytes());
+            out.extend_from_slice(part);
+        }
+        out.extend_from_slice(self.value);
+        Row::parse(out.into())
+    }
+}
+
+/// Takes one length-prefixed name or term off the front of `bytes`.
+fn take_term_part<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let (length, rest) = bytes.split_first_chunk()?;
+    let (part, rest) = rest.split_at_checked(u16::from_le_bytes(*length).into())?;
+    *bytes = rest;
+    Some(part)
+}
+
+fn check_terms(mut bytes: &[u8]) -> Result<(), RowError> {
+    let mut count = 0;
+    while !bytes.is_empty() {
+        count += 1;
+        for _name_then_term in 0..2 {
+            let part = take_term_part(&mut bytes).ok_or(RowError::Malformed("broken terms"))?;
+            if count > TERMS_MAX || part.len() > TERM_BYTES_MAX {
+                return Err(RowError::TermsTooLarge);
+            }
+        }
+    }
+    Ok(())
+}
+
+impl<'a> RowRef<'a> {
+    /// Checks that `bytes` are exactly one row.
+    #[inline]
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, RowError> {
+        const CUT_SHORT: RowError = RowError::Malformed("cut short");
+        let after_key = &bytes[KeyRef::parse_prefix(bytes)?.bytes().len()..];
+        let (version, rest) = after_key.split_at_checked(VERSION_BYTES).ok_or(CUT_SHORT)?;
+        let terms_bytes = u32::from_le_bytes(field(version, TERMS_LENGTH_AT));
+        let (terms, value) = rest.split_at_checked(terms_bytes as usize).ok_or(CUT_SHORT)?;
+        check_terms(terms)?;
+        match version[KIND_AT] {
+            _ if value.len() > VALUE_BYTES_MAX => Err(RowError::ValueTooLarge),
+            0 => Ok(Self(bytes)),
+            1 if rest.is_empty() => Ok(Self(bytes)),
+            1 => Err(RowError::Malformed("a tombstone with contents")),
+            _ => Err(RowError::Malformed("unknown kind")),
+        }
+    }
+
+    #[inline]
+    pub fn bytes(self) -> &'a [u8] {
+        self.0
+    }
+
+    #[inline]
+    pub fn key(self) -> KeyRef<'a> {
+        KeyRef(&self.0[..KeyRef::encoded_length(self.0)])
+    }
+
+    #[inline]
+    fn after_key(self) -> &'a [u8] {
+        &self.0[KeyRef::encoded_length(self.0)..]
+    }
+
+    #[inline]
+    fn terms_and_value(self) -> (&'a [u8], &'a [u8]) {
+        let (version, rest) = self.after_key().split_at(VERSION_BYTES);
+        rest.split_at(u32::from_le_bytes(field(version, TERMS_LENGTH_AT)) as usize)
+    }
+
+    #[inline]
+    pub fn timestamp(self) -> Timestamp {
+        Timestamp(u64::from_le_bytes(field(self.after_key(), 0)))
+    }
+
+    #[inline]
+    pub fn expiry(self) -> Option<Timestamp> {
+        let micros = u64::from_le_bytes(field(self.after_key(), EXPIRY_AT));
+        (micros != 0).then_some(Timestamp(micros))
+    }
+
+    #[inline]
+    pub fn kind(self) -> Kind {
+        if self.after_key()[KIND_AT] == 0 { Kind::Value } else { Kind::Tombstone }
+    }
+
+    pub fn terms(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        let mut bytes = self.terms_and_value().0;
+        std::iter::from_fn(move || Some((take_term_part(&mut bytes)?, take_term_part(&mut bytes)?)))
+    }
+
+    #[inline]
+    pub fn value(self) -> &'a [u8] {
+        self.terms_and_value().1
+    }
+
+    /// Whether a reader sees it. The clock is read only for a row that expires.
+    #[inline]
+    pub fn is_live(self, now: impl FnOnce() -> Timestamp) -> bool {
+        self.kind() == Kind::Value && self.expiry().is_none_or(|expiry| now() < expiry)
+    }
+
+    pub fn digest(self) -> Digest {
+        Digest { timestamp: self.timestamp(), hash: xxhash_rust::xxh3::xxh3_64(self.0) }
+    }
+
+    /// Last write wins, as a total order over the versions of one key: the higher timestamp, then
+    /// a tombstone over a value, then the greater bytes.
+    #[inline]
+    pub fn wins_over(self, other: RowRef<'_>) -> bool {
+        (self.timestamp(), self.kind(), self.0) > (other.timestamp(), other.kind(), other.0)
+    }
+
+    pub fn to_row(self) -> Row {
+        Row(Bytes::copy_from_slice(self.0))
+    }
+}
+
+impl Row {
+    #[inline]
+    pub fn parse(bytes: Bytes) -> Result<Self, RowError> {
+        RowRef::parse(&bytes)?;
+        Ok(Self(bytes))
+    }
+
+    #[inline]
+    pub fn view(&self) -> RowRef<'_> {
+        RowRef(&self.0)
+    }
+
+    /// The value, sharing the row's memory.
+    pub fn into_value(self) -> Bytes {
+        self.0.slice_ref(self.view().value())
+    }
+
+    /// The same row under another timestamp.
+    pub fn restamped(self, timestamp: Timestamp) -> Self {
+        let at = KeyRef::encoded_length(&self.0);
+        let mut bytes = Vec::from(self.0);
+        bytes[at..at + 8].copy_from_slice(&timestamp.0.to_le_bytes());
+        Self(bytes.into())
+    }
+
+    /// Combines two versions of one key. It is commutative, associative and idempotent.
+    #[inline]
+    pub fn merge(self, other: Self) -> Self {
+        if other.view().wins_over(self.view()) { other } else { self }
+    }
+}

@@ -1,0 +1,74 @@
+//! From a partition key to its place on the ring, and from there to a shard.
+
+use std::ops::RangeInclusive;
+
+/// A position on the ring: XXH3-64 of the partition key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Token(pub u64);
+
+/// One of the ring's 65,536 equal parts, the unit of ownership.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Slice(pub u16);
+
+const SLICE_SHIFT: u32 = 48;
+
+impl Token {
+    #[inline]
+    pub fn of(partition_key: &[u8]) -> Self {
+        Self(xxhash_rust::xxh3::xxh3_64(partition_key))
+    }
+
+    #[inline]
+    pub fn slice(self) -> Slice {
+        Slice((self.0 >> SLICE_SHIFT) as u16)
+    }
+}
+
+impl Slice {
+    pub const COUNT: u32 = 1 << 16;
+
+    pub fn first_token(self) -> Token {
+        Token(u64::from(self.0) << SLICE_SHIFT)
+    }
+
+    pub fn last_token(self) -> Token {
+        Token(self.first_token().0 | ((1 << SLICE_SHIFT) - 1))
+    }
+
+    /// The shard that holds this slice on a node with `shards` of them. Each shard has one run of
+    /// slices, so a sorted file stays useful when the number of shards changes.
+    #[inline]
+    pub fn shard(self, shards: u16) -> u16 {
+        (u32::from(self.0) * u32::from(shards) / Self::COUNT) as u16
+    }
+
+    /// The inverse of [`Slice::shard`].
+    pub fn of_shard(shard: u16, shards: u16) -> RangeInclusive<Slice> {
+        let start = |shard: u32| (shard * Self::COUNT).div_ceil(u32::from(shards));
+        let shard = u32::from(shard);
+        Slice(start(shard) as u16)..=Slice((start(shard + 1) - 1) as u16)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tokens_are_the_published_xxh3() {
+        assert_eq!(Token::of(b""), Token(0x2d06_8005_38d3_94c2));
+        assert_eq!(Token::of(b"abc"), Token(0x78af_5f94_892f_3950));
+    }
+
+    #[test]
+    fn every_slice_lies_in_the_range_of_its_shard_alone() {
+        for shards in [1, 2, 3, 7, 64, 1000] {
+            let ranges: Vec<_> = (0..shards).map(|shard| Slice::of_shard(shard, shards)).collect();
+            let covered: u32 = ranges.iter().map(|r| u32::from(r.end().0 - r.start().0) + 1).sum();
+            assert_eq!(covered, Slice::COUNT);
+            for slice in (0..=u16::MAX).map(Slice) {
+                assert!(ranges[usize::from(slice.shard(shards))].contains(&slice));
+            }
+        }
+    }
+}
