@@ -8,6 +8,7 @@ use ringkv_wire::RowError;
 pub struct Error {
     kind: ErrorKind,
     message: Box<str>,
+    unreachable: bool,
 }
 
 /// What the caller should do next. The kind is never false.
@@ -26,11 +27,20 @@ pub enum ErrorKind {
 impl Error {
     /// Control characters in `message` are escaped, since parts of it come from the network.
     pub fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
-        Self { kind, message: printable(message.as_ref()).into() }
+        Self { kind, message: printable(message.as_ref()).into(), unreachable: false }
     }
 
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// Whether it was refused because no node that could serve it would connect or answer.
+    pub fn is_unreachable(&self) -> bool {
+        self.unreachable
+    }
+
+    pub(crate) fn unreachable(message: String) -> Self {
+        Self { unreachable: true, ..Self::new(ErrorKind::Refused, message) }
     }
 }
 
@@ -40,7 +50,8 @@ impl From<RowError> for Error {
     }
 }
 
-pub(crate) fn printable(text: &str) -> String {
+/// Escapes control characters, so that text from the network cannot drive a terminal.
+pub fn printable(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     for character in text.chars() {
         if character.is_control() {

@@ -1,12 +1,44 @@
 //! The native client of ringkv.
+//!
+//! [`Client`] is async, on tokio, and [`blocking::Client`] has the same operations without it.
+//! Both send each request straight to a shard that holds its key, batch concurrent calls, fail
+//! over between replicas and retry only what is safe. Make one for a process and clone it.
+//!
+//! ```no_run
+//! use ringkv_client::{Client, ErrorKind, Level, WriteOptions};
+//!
+//! # async fn example() -> Result<(), ringkv_client::Error> {
+//! let client = Client::connect("127.0.0.1:7400").await?;
+//! client.put("greeting", "hello").await?;
+//! assert_eq!(client.get("greeting").await?.unwrap().value, "hello");
+//!
+//! let options = WriteOptions { sort: b"2026-04-01", level: Some(Level::All), ..Default::default() };
+//! match client.put_with("customer/7", "120.50", options).await {
+//!     Ok(timestamp) => println!("stored at {timestamp}"),
+//!     Err(error) if error.kind() == ErrorKind::Unknown => println!("it may yet appear"),
+//!     Err(error) => println!("not stored: {error}"),
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Programs with an event loop of their own can drive the [`core`] that both are built on,
+//! directly or through [`sockets`].
 
+mod asynchronous;
+pub mod blocking;
 pub mod core;
 mod error;
+mod operations;
 mod request;
+pub mod sockets;
+pub mod system;
 
-pub use error::{Error, ErrorKind};
-pub use request::{Entry, GetOptions, WriteOptions};
+pub use asynchronous::Client;
+pub use error::{Error, ErrorKind, printable};
+pub use request::{Entry, GetOptions, NodeOutcome, WriteOptions};
 pub use ringkv_wire::message::{Health, NodeReport, NodeStatus, Status};
 pub use ringkv_wire::{
-    Cluster, Conflicts, Level, Member, NodeId, Ownership, Table, TableSpec, Timestamp,
+    Cluster, Conflicts, DEFAULT_TABLE, Level, Member, NodeId, Ownership, Table, TableSpec,
+    Timestamp, limits,
 };

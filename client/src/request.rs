@@ -51,6 +51,13 @@ pub struct Entry {
     pub timestamp: Timestamp,
 }
 
+/// How a flush or a compaction ended on one node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeOutcome {
+    pub node: Member,
+    pub result: Result<(), crate::Error>,
+}
+
 /// One operation. The core copies what it needs.
 #[derive(Clone, Copy, Debug)]
 pub enum Request<'a> {
@@ -84,6 +91,18 @@ pub enum Request<'a> {
     DropTable(&'a str),
     Flush(NodeId),
     Compact(NodeId),
+}
+
+impl Request<'_> {
+    /// The size of its keys and value.
+    pub(crate) fn bytes(&self) -> usize {
+        match self {
+            Self::Get { key, options } => key.len() + options.sort.len(),
+            Self::Put { key, value, options } => key.len() + options.sort.len() + value.len(),
+            Self::Delete { key, options } => key.len() + options.sort.len(),
+            _ => 0,
+        }
+    }
 }
 
 /// The result of a [`Request`] that ended as done.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ringkv_wire::{Replicas, Slice};
 
-use super::node::Health;
+use super::node::{Health, Node};
 use super::operation::{Attempt, AttemptId, Refresh, Work};
 use super::{Core, NEVER, Now, Output};
 use crate::{Error, ErrorKind};
@@ -20,6 +20,8 @@ const RETRY_ROUNDS_MAX: u8 = 5;
 const BACKOFF_MIN: Duration = Duration::from_millis(20);
 /// A sweep visits every operation, so timers that are closer than this share one.
 const SWEEP_INTERVAL_MIN: Duration = Duration::from_millis(1);
+/// How many nodes an error names.
+const TROUBLES_SHOWN_MAX: usize = 3;
 
 impl<T> Core<T> {
     /// Gives the operation an attempt on a node that is up, if it lacks one and may have another.
@@ -185,13 +187,22 @@ impl<T> Core<T> {
     /// Refusals are plain, but a silent node may be only slow, and gets until the deadline.
     fn is_hopeless(&self, key: usize) -> bool {
         let operation = &self.operations[key];
-        let relevant = self.nodes.iter().filter(|n| n.id.is_some() == self.topology.is_some());
-        let mut silent = relevant.filter(|node| node.health == Health::Silent);
+        let mut silent = self.candidates(key).filter(|node| node.health == Health::Silent);
         if operation.work.is_for_one_node() {
             // Its deadline may be weeks away, so it waits only until a link has timed out.
-            return !silent.any(|node| node.id == operation.preferred && node.failures == 0);
+            return silent.all(|node| node.failures > 0);
         }
         operation.cause.is_some() || silent.next().is_none()
+    }
+
+    /// The nodes through which the operation could get on.
+    fn candidates(&self, key: usize) -> impl Iterator<Item = &Node> {
+        let operation = &self.operations[key];
+        self.nodes.iter().filter(move |node| match (&self.topology, node.id) {
+            (None, _) => true,
+            (Some(_), None) => false,
+            (Some(_), id) => !operation.work.is_for_one_node() || id == operation.preferred,
+        })
     }
 
     /// The seeds are asked at the start, and whenever every member has been lost: they may have
@@ -237,20 +248,27 @@ impl<T> Core<T> {
     /// refused or invalid when it may have been applied.
     pub(super) fn fail(&mut self, key: usize, kind: ErrorKind, summary: &str) {
         let operation = &self.operations[key];
-        let message = match (&operation.cause, &self.link_failure) {
-            (Some(cause), _) if kind == ErrorKind::Invalid => cause.to_string(),
-            (Some(cause), _) => format!("{summary}: {cause}"),
-            (None, Some(failure)) if self.nodes.iter().any(|node| node.health != Health::Up) => {
-                format!("{summary} ({failure}); check that the node is running at that address")
-            }
-            (None, _) => summary.to_owned(),
-        };
-        let error = match operation.may_be_applied() {
-            true => Error::new(
-                ErrorKind::Unknown,
-                format!("the change may or may not have been made: {message}"),
+        let lost = self.candidates(key).filter(|node| node.health != Health::Up);
+        let unreachable =
+            operation.cause.is_none() && self.candidates(key).all(|node| node.health != Health::Up);
+        let troubles: Vec<_> =
+            lost.filter_map(|node| node.trouble.as_deref()).take(TROUBLES_SHOWN_MAX).collect();
+        let message = match &operation.cause {
+            Some(cause) if kind == ErrorKind::Invalid => cause.to_string(),
+            Some(cause) => format!("{summary}: {cause}"),
+            None if troubles.is_empty() => summary.to_owned(),
+            None => format!(
+                "{summary} ({}); check the address, and that the node is running",
+                troubles.join("; ")
             ),
-            false => Error::new(kind, message),
+        };
+        let error = if operation.may_be_applied() {
+            let message = format!("the change may or may not have been made: {message}");
+            Error::new(ErrorKind::Unknown, message)
+        } else if unreachable {
+            Error::unreachable(message)
+        } else {
+            Error::new(kind, message)
         };
         self.finish(key, Err(error));
     }

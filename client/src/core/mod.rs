@@ -54,6 +54,9 @@ pub const TIMEOUT_DEFAULT: Duration = Duration::from_secs(5);
 /// The longest timeout that the protocol can carry, about 49 days. Longer ones are cut to it.
 pub const TIMEOUT_MAX: Duration = Duration::from_millis(u32::MAX as u64);
 
+pub(crate) const OPERATIONS_MAX_DEFAULT: usize = 8192;
+pub(crate) const BYTES_MAX_DEFAULT: usize = 64 << 20;
+
 /// Stands for a timer that is not set.
 const NEVER: Duration = Duration::MAX;
 
@@ -80,7 +83,12 @@ pub struct Config {
 
 impl Config {
     pub fn new(seeds: Vec<SocketAddr>, random_seed: u64) -> Self {
-        Self { seeds, operations_max: 8192, bytes_max: 64 << 20, random_seed }
+        Self {
+            seeds,
+            operations_max: OPERATIONS_MAX_DEFAULT,
+            bytes_max: BYTES_MAX_DEFAULT,
+            random_seed,
+        }
     }
 }
 
@@ -114,8 +122,6 @@ pub struct Core<T> {
     stirred: bool,
     /// No link needs attention before this.
     watch_at: Duration,
-    /// Why a link last failed, for the error of an operation that reached no node.
-    link_failure: Option<String>,
     clock: Clock,
     random: fastrand::Rng,
     /// Tells apart the links and attempts that have held one slot.
@@ -138,7 +144,6 @@ impl<T> Core<T> {
             sweep_at: NEVER,
             stirred: false,
             watch_at: NEVER,
-            link_failure: None,
             clock: Clock::default(),
             random: fastrand::Rng::with_seed(config.random_seed),
             serial: 0,

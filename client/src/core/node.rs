@@ -36,6 +36,8 @@ pub(super) struct Node {
     /// The seed address at which it answered, which may work where its own does not.
     pub(super) seed_address: Option<SocketAddr>,
     pub(super) health: Health,
+    /// Why it last stopped being up, for errors.
+    pub(super) trouble: Option<String>,
     /// One until its greeting says otherwise.
     pub(super) shards: u16,
     /// By shard. It never shrinks.
@@ -56,6 +58,7 @@ impl Node {
             address,
             seed_address: None,
             health: Health::Up,
+            trouble: None,
             shards: 1,
             links: vec![None],
             failures: 0,
@@ -83,6 +86,14 @@ impl Node {
         self.latency_nanos =
             Some(((7 * mean + sample) / 8, (3 * deviation + mean.abs_diff(sample)) / 4));
         self.cost_nanos = (7 * self.cost_nanos + sample) / 8;
+    }
+
+    /// A first guess at its latency. It is capped because a driver that runs only during calls may
+    /// read a greeting long after it came.
+    pub(super) fn record_greeting(&mut self, latency: Duration) {
+        if self.latency_nanos.is_none() {
+            self.record_latency(latency.min(PATIENCE_FIRST / 3));
+        }
     }
 
     /// Without this a node that refuses quickly would look like the best one.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ringkv_wire::{Cluster, Ring, TableId};
 
@@ -91,7 +92,7 @@ impl<T> Core<T> {
         let node = &mut self.nodes[member];
         node.links[0] = Some(index);
         node.set_shards(welcome.shards);
-        node.record_latency(std::time::Duration::from_nanos(latency));
+        node.record_greeting(Duration::from_nanos(latency));
         self.revive(now, member);
     }
 }

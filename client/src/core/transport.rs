@@ -7,6 +7,7 @@
 
 use std::fmt::Display;
 use std::mem;
+use std::time::Duration;
 
 use ringkv_wire::frame::{self, Decoded};
 use ringkv_wire::handshake::{self, Greeting, Hello, Purpose};
@@ -208,7 +209,7 @@ impl<T> Core<T> {
         if !(1..=SHARDS_MAX).contains(&welcome.shards) {
             return Err(format!("it claims to have {} shards", welcome.shards));
         }
-        node.record_latency(now.monotonic.saturating_sub(link.quiet_since));
+        node.record_greeting(now.monotonic.saturating_sub(link.quiet_since));
         let (epoch, shards) = (welcome.epoch, welcome.shards);
         link.welcome = Some(welcome);
         if node.id.is_none() {
@@ -298,7 +299,7 @@ impl<T> Core<T> {
         }
     }
 
-    fn next_alarm(&self, index: usize) -> (std::time::Duration, Alarm) {
+    fn next_alarm(&self, index: usize) -> (Duration, Alarm) {
         let link = &self.links[index];
         link.next_alarm(self.nodes[link.node].patience())
     }
@@ -320,7 +321,7 @@ impl<T> Core<T> {
                     let link = &mut self.links[index];
                     link.overdue_since = Some(now.monotonic);
                     self.nodes[link.node].health = Health::Silent;
-                    self.link_failure = Some(format!("{}: {NO_ANSWER}", link.address));
+                    self.nodes[link.node].trouble = Some(format!("{}: {NO_ANSWER}", link.address));
                     self.stir(now);
                 }
                 (_, Alarm::Close) => {
@@ -350,7 +351,7 @@ impl<T> Core<T> {
     ) {
         let alone = self.member_count() == 1;
         let link = &self.links[index];
-        self.link_failure = Some(format!("{}: {reason}", link.address));
+        self.nodes[link.node].trouble = Some(format!("{}: {reason}", link.address));
         let (node_index, node) = (link.node, &mut self.nodes[link.node]);
         // Where there are others, a seed address may lead to any of them, as a balancer's does.
         if link.welcome.is_none() && !alone {

@@ -1,0 +1,159 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Subcommand, ValueEnum};
+use ringkv_client::blocking::Client;
+use ringkv_client::{DEFAULT_TABLE, Error, Level};
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Store a value
+    Put(Put),
+    /// Print a value's bytes
+    Get(Get),
+    /// Delete a row
+    Delete(Write),
+    /// List the nodes that hold a key
+    Locate(Key),
+    /// Create, list or drop tables
+    #[command(subcommand)]
+    Table(TableCommand),
+    /// Show each node's health, and any warnings
+    Status(Connection),
+    /// Write the memtables of every reachable node to SSTables
+    Flush(Connection),
+    /// Compact the SSTables of every reachable node
+    Compact(Connection),
+}
+
+#[derive(Debug, Args)]
+pub struct Connection {
+    /// The client address of any node; several are separated by commas
+    #[arg(long, env = "RINGKV_ADDR", default_value = "127.0.0.1:7400", display_order = 100)]
+    addr: String,
+    /// Give up after this long, such as 500ms [default: 5s, and no limit for flush and compact]
+    #[arg(long, value_name = "DURATION", value_parser = parse_timeout, display_order = 101)]
+    timeout: Option<Duration>,
+    /// Print JSON
+    #[arg(long, display_order = 102)]
+    pub(crate) json: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Key {
+    /// The partition key: any bytes, up to 4 KiB
+    #[arg(allow_negative_numbers = true)]
+    pub(crate) key: OsString,
+    /// The table that holds the key
+    #[arg(long, default_value = DEFAULT_TABLE)]
+    pub(crate) table: String,
+    #[command(flatten)]
+    pub(crate) connection: Connection,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Row {
+    #[command(flatten)]
+    pub(crate) key: Key,
+    /// The sort key, which picks one row under the key
+    #[arg(long, allow_negative_numbers = true)]
+    sort: Option<OsString>,
+    /// one, quorum, all or a number of replicas [default: the table's level]
+    #[arg(long, value_name = "LEVEL")]
+    pub(crate) consistency: Option<Level>,
+}
+
+#[derive(Debug, Args)]
+pub struct Get {
+    #[command(flatten)]
+    pub(crate) row: Row,
+    /// Read this node's copy alone; name it by address or id
+    #[arg(long, value_name = "NODE")]
+    pub(crate) replica: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct Write {
+    #[command(flatten)]
+    pub(crate) row: Row,
+    /// Your own timestamp, in microseconds since 1970; the highest wins
+    #[arg(long, value_name = "MICROS")]
+    pub(crate) timestamp: Option<u64>,
+}
+
+#[derive(Debug, Args)]
+pub struct Put {
+    #[command(flatten)]
+    pub(crate) write: Write,
+    /// Any bytes, up to 4 MiB [default: standard input]
+    #[arg(allow_negative_numbers = true)]
+    pub(crate) value: Option<OsString>,
+    /// Take the value from this file; - is standard input
+    #[arg(long, conflicts_with = "value")]
+    pub(crate) file: Option<PathBuf>,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum TableCommand {
+    /// Create a table
+    Create {
+        /// Up to 64 ASCII letters, digits, '_', '-' or '.'
+        name: String,
+        /// How concurrent writes to a row are settled
+        #[arg(long, value_name = "RULE", default_value = "lww", ignore_case = true)]
+        conflicts: ConflictRule,
+        /// How many nodes hold each row
+        #[arg(long, value_name = "N", default_value_t = 3)]
+        replicas: u8,
+        /// The level of requests that name none: one, quorum, all or a number of replicas
+        #[arg(long, value_name = "LEVEL", default_value_t)]
+        consistency: Level,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// List the tables
+    List(Connection),
+    /// Drop a table and all its rows
+    Drop {
+        /// The table to drop
+        name: String,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+        #[command(flatten)]
+        connection: Connection,
+    },
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum ConflictRule {
+    /// The last write wins
+    Lww,
+}
+
+impl Connection {
+    pub(crate) fn client(&self) -> Result<Client, Error> {
+        let client = Client::new(&self.addr)?;
+        Ok(self.timeout.map(|timeout| client.with_timeout(timeout)).unwrap_or(client))
+    }
+}
+
+impl Key {
+    pub(crate) fn bytes(&self) -> &[u8] {
+        self.key.as_encoded_bytes()
+    }
+}
+
+impl Row {
+    pub(crate) fn sort(&self) -> &[u8] {
+        self.sort.as_deref().unwrap_or_default().as_encoded_bytes()
+    }
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, String> {
+    let timeout = humantime::parse_duration(text).ok().filter(|timeout| !timeout.is_zero());
+    timeout.ok_or_else(|| "give a time above zero with its unit, such as 500ms or 10s".into())
+}

@@ -1,0 +1,108 @@
+//! Results go to standard output, and everything else to standard error.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use comfy_table::{Table, presets};
+use ringkv_client::{Error, ErrorKind, printable};
+use serde_json::{Value, json};
+
+/// Why a command does not exit with 0.
+#[derive(Debug)]
+pub(crate) enum Failure {
+    NotFound,
+    Error(Error),
+}
+
+pub(crate) type Outcome = Result<(), Failure>;
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl Failure {
+    pub(crate) fn report(self) -> ExitCode {
+        let Self::Error(error) = self else {
+            note("not found");
+            return ExitCode::from(1);
+        };
+        let (name, status) = name_and_status(error.kind());
+        note(format_args!("{name}: {error}"));
+        ExitCode::from(status)
+    }
+}
+
+fn name_and_status(kind: ErrorKind) -> (&'static str, u8) {
+    match kind {
+        ErrorKind::Invalid => ("invalid", 2),
+        ErrorKind::Refused => ("refused", 3),
+        ErrorKind::Unknown => ("unknown", 4),
+        ErrorKind::Superseded => ("superseded", 5),
+    }
+}
+
+pub(crate) fn invalid(message: impl AsRef<str>) -> Error {
+    Error::new(ErrorKind::Invalid, message)
+}
+
+/// One line for people. If even standard error is closed, there is nobody to tell.
+pub(crate) fn note(text: impl Display) {
+    _ = writeln!(io::stderr(), "{text}");
+}
+
+/// A reader that has gone, such as `head`, took all that it wanted.
+pub(crate) fn print_bytes(bytes: &[u8]) -> Outcome {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            let message = format!("cannot write to standard output: {error}");
+            Err(Error::new(ErrorKind::Refused, message).into())
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn print_line(text: impl Display) -> Outcome {
+    print_bytes(format!("{text}\n").as_bytes())
+}
+
+/// Reports on a change. The exit status must tell the change's outcome, whatever becomes of this.
+pub(crate) fn print_receipt(text: impl Display) {
+    if let Err(Failure::Error(error)) = print_line(text) {
+        note(format_args!("warning: {error}"));
+    }
+}
+
+pub(crate) fn outcome_json<T>(result: &Result<T, Error>) -> Value {
+    match result {
+        Ok(_) => json!({ "outcome": "done" }),
+        Err(error) => {
+            json!({ "outcome": name_and_status(error.kind()).0, "message": error.to_string() })
+        }
+    }
+}
+
+/// Puts text under `name`, and other bytes under `name_base64`.
+pub(crate) fn set_bytes(object: &mut Value, name: &str, bytes: &[u8]) {
+    match str::from_utf8(bytes) {
+        Ok(text) => object[name] = text.into(),
+        Err(_) => object[format!("{name}_base64")] = BASE64_STANDARD.encode(bytes).into(),
+    }
+}
+
+/// Aligned columns with no borders, so that `grep` and `awk` work on them.
+pub(crate) fn columns<const N: usize>(
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header);
+    table.add_rows(rows.map(|row| row.map(|cell| printable(&cell))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}

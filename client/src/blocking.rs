@@ -1,0 +1,224 @@
+//! The blocking API.
+//!
+//! It has no thread of its own. One of the callers that are waiting polls the sockets for all of
+//! them, and hands that job on when its own result comes. A lone caller's get is so one write, one
+//! poll and one read, all on its own thread.
+
+use std::fmt;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use mio::{Events, Poll, Registry, Token, Waker};
+use slab::Slab;
+
+use crate::core::{Core, Now, Output, Request, queue_full};
+use crate::sockets::{READ_BUFFER_BYTES, Sockets};
+use crate::system::{self, Clocks};
+use crate::{Error, ErrorKind};
+
+/// Sockets that went unwatched for longer than this are looked at before they are written to. A
+/// write to a connection that has died would turn a sure refusal into an unknown outcome.
+const UNWATCHED_MAX: Duration = Duration::from_millis(1);
+const EVENTS_MAX: usize = 256;
+const WAKER_TOKEN: Token = Token(usize::MAX);
+const POISONED: &str = "another caller panicked inside the client";
+
+/// A client whose calls block. Clones share their connections, and any number of threads may call
+/// at once. It needs no async runtime and does not mind one.
+///
+/// ```no_run
+/// let client = ringkv_client::blocking::Client::connect("127.0.0.1:7400")?;
+/// client.put("greeting", "hello")?;
+/// if let Some(entry) = client.get("greeting")? {
+///     println!("{:?}, written at {}", entry.value, entry.timestamp);
+/// }
+/// # Ok::<(), ringkv_client::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Client {
+    shared: Arc<Shared>,
+    timeout: Option<Duration>,
+}
+
+struct Shared {
+    clocks: Clocks,
+    registry: Registry,
+    /// Interrupts the caller that polls.
+    waker: Waker,
+    room: Condvar,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// Its tags are keys of `calls`.
+    core: Core<usize>,
+    sockets: Sockets,
+    buffer: Box<[u8]>,
+    calls: Slab<Call>,
+    /// `None` while a caller is polling with it.
+    poller: Option<(Poll, Events)>,
+    /// When that caller will wake by itself.
+    polling_until: Duration,
+    polled_at: Duration,
+    waiting_for_room: usize,
+}
+
+struct Call {
+    /// Set while its caller is parked.
+    parked: Option<Thread>,
+    result: Option<Result<Output, Error>>,
+}
+
+type Guard<'a> = MutexGuard<'a, State>;
+
+impl Client {
+    /// A client of the cluster that has a node at any of `HOST:PORT[,HOST:PORT...]`. It resolves
+    /// the names now, and connects on first use.
+    pub fn new(addresses: &str) -> Result<Self, Error> {
+        let core = Core::new(system::config(addresses)?);
+        let failed =
+            |error| Error::new(ErrorKind::Refused, format!("cannot poll sockets: {error}"));
+        let poll = Poll::new().map_err(failed)?;
+        let registry = poll.registry().try_clone().map_err(failed)?;
+        let waker = Waker::new(&registry, WAKER_TOKEN).map_err(failed)?;
+        let state = Mutex::new(State {
+            core,
+            sockets: Sockets::new(0),
+            buffer: vec![0; READ_BUFFER_BYTES].into(),
+            calls: Slab::new(),
+            poller: Some((poll, Events::with_capacity(EVENTS_MAX))),
+            polling_until: Duration::ZERO,
+            polled_at: Duration::ZERO,
+            waiting_for_room: 0,
+        });
+        let shared =
+            Shared { clocks: Clocks::start(), registry, waker, room: Condvar::new(), state };
+        Ok(Self { shared: Arc::new(shared), timeout: None })
+    }
+
+    crate::operations::operations!();
+
+    fn call(&self, request: Request<'_>, timeout: Duration) -> Result<Output, Error> {
+        let (state, call) = self.shared.start(request, timeout)?;
+        self.shared.wait(state, call)
+    }
+
+    fn call_all(&self, requests: &[Request<'_>], timeout: Duration) -> Vec<Result<Output, Error>> {
+        let start = |&request| self.shared.start(request, timeout).map(|(_, call)| call);
+        let calls: Vec<_> = requests.iter().map(start).collect();
+        calls.into_iter().map(|call| self.shared.wait(self.shared.lock(), call?)).collect()
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("timeout", &self.timeout).finish_non_exhaustive()
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> Guard<'_> {
+        self.state.lock().expect(POISONED)
+    }
+
+    fn start(
+        &self,
+        request: Request<'_>,
+        mut timeout: Duration,
+    ) -> Result<(Guard<'_>, usize), Error> {
+        let mut state = self.lock();
+        let mut now = self.clocks.now();
+        if state.poller.is_some() && now.monotonic > state.polled_at + UNWATCHED_MAX {
+            state = self.poll(state, now, now.monotonic);
+        }
+        if !state.core.has_room() {
+            // Callers may have parked while this one was polling.
+            state.hand_on();
+            state.waiting_for_room += 1;
+            let full = |state: &mut State| !state.core.has_room();
+            state = self.room.wait_timeout_while(state, timeout, full).expect(POISONED).0;
+            state.waiting_for_room -= 1;
+            let before = std::mem::replace(&mut now, self.clocks.now());
+            timeout = timeout.saturating_sub(now.monotonic - before.monotonic);
+            if timeout.is_zero() || !state.core.has_room() {
+                return Err(queue_full());
+            }
+        }
+        // Other callers may have given the core a later time while the lock was away.
+        now.monotonic = now.monotonic.max(state.polled_at);
+        let call = state.calls.insert(Call { parked: None, result: None });
+        state.core.submit(now, request, timeout, call);
+        self.act(&mut state, now);
+        Ok((state, call))
+    }
+
+    fn wait<'a>(&'a self, mut state: Guard<'a>, call: usize) -> Result<Output, Error> {
+        loop {
+            if let Some(result) = state.calls[call].result.take() {
+                state.calls.remove(call);
+                if state.poller.is_some() {
+                    state.hand_on();
+                }
+                return result;
+            }
+            if state.poller.is_some() {
+                let until = state.core.next_timer().expect("an operation has a deadline");
+                state = self.poll(state, self.clocks.now(), until);
+            } else {
+                state.calls[call].parked = Some(thread::current());
+                drop(state);
+                thread::park();
+                state = self.lock();
+                state.calls[call].parked = None;
+            }
+        }
+    }
+
+    /// Waits for the sockets without the lock, and then serves them.
+    fn poll<'a>(&'a self, mut state: Guard<'a>, now: Now, until: Duration) -> Guard<'a> {
+        let (mut poll, mut events) = state.poller.take().expect("nobody else is polling");
+        state.polling_until = until;
+        drop(state);
+        // Only a signal makes it fail, and then the caller's loop comes back here.
+        _ = poll.poll(&mut events, Some(until.saturating_sub(now.monotonic)));
+
+        let mut guard = self.lock();
+        let state = &mut *guard;
+        let now = self.clocks.now();
+        for event in events.iter().filter(|event| event.token() != WAKER_TOKEN) {
+            state.sockets.ready(&mut state.core, now, event, &mut state.buffer, Core::receive);
+        }
+        state.poller = Some((poll, events));
+        state.polled_at = now.monotonic;
+        state.core.tick(now);
+        self.act(state, now);
+        guard
+    }
+
+    fn act(&self, state: &mut State, now: Now) {
+        state.sockets.act(&mut state.core, now, &self.registry);
+        while let Some((call, result)) = state.core.poll_completion() {
+            state.calls[call].result = Some(result);
+            state.calls[call].parked.take().inspect(|thread| thread.unpark());
+        }
+        if state.waiting_for_room > 0 && state.core.has_room() {
+            self.room.notify_all();
+        }
+        if state.poller.is_none()
+            && let Some(at) = state.core.next_timer().filter(|&at| at < state.polling_until)
+        {
+            state.polling_until = at;
+            self.waker.wake().expect("the poll is alive");
+        }
+    }
+}
+
+impl State {
+    /// Wakes a parked caller to take over the polling.
+    fn hand_on(&mut self) {
+        if let Some(thread) = self.calls.iter_mut().find_map(|(_, call)| call.parked.take()) {
+            thread.unpark();
+        }
+    }
+}

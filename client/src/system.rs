@@ -1,0 +1,56 @@
+//! What a [`Core`](crate::core::Core) needs from the real world, sockets aside.
+
+#![allow(clippy::disallowed_methods, reason = "this is where the client reads the real clocks")]
+
+use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::time::{Instant, SystemTime};
+
+use crate::core::{Config, Now};
+use crate::{Error, ErrorKind, Timestamp};
+
+/// The system's two clocks.
+#[derive(Clone, Copy, Debug)]
+pub struct Clocks {
+    /// Where monotonic time counts from.
+    pub start: Instant,
+}
+
+impl Clocks {
+    pub fn start() -> Self {
+        Self { start: Instant::now() }
+    }
+
+    pub fn now(&self) -> Now {
+        let wall = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        Now { monotonic: self.start.elapsed(), wall: Timestamp(wall.as_micros() as u64) }
+    }
+}
+
+/// Resolves `HOST:PORT[,HOST:PORT...]`, which may block. One name that resolves is enough.
+pub fn resolve(addresses: &str) -> Result<Vec<SocketAddr>, Error> {
+    let mut seeds = Vec::new();
+    let mut failure = None;
+    for address in addresses.split(',').map(str::trim) {
+        match address.to_socket_addrs() {
+            Ok(found) => seeds.extend(found),
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+                let message = format!(
+                    "{address:?} is not a node's address; write HOST:PORT, such as 127.0.0.1:7400"
+                );
+                return Err(Error::new(ErrorKind::Invalid, message));
+            }
+            Err(error) => {
+                let message = format!("cannot resolve {address:?} ({error}); check the host name");
+                failure = Some(Error::new(ErrorKind::Refused, message));
+            }
+        }
+    }
+    seeds.sort();
+    seeds.dedup();
+    failure.filter(|_| seeds.is_empty()).map_or(Ok(seeds), Err)
+}
+
+pub(crate) fn config(addresses: &str) -> Result<Config, Error> {
+    Ok(Config::new(resolve(addresses)?, fastrand::u64(..)))
+}
