@@ -46,13 +46,13 @@ impl<T> Core<T> {
             }
             (Answer::Cluster(cluster), _) if refreshing => {
                 operation.attempts.clear();
-                if cluster.epoch.max(self.cluster().map_or(cluster.epoch, |ours| ours.epoch))
-                    < self.epoch_heard
-                {
+                let newest = self.cluster().map(|ours| ours.epoch).max(Some(cluster.epoch));
+                if newest < Some(self.epoch_heard) {
                     self.operations[key].cause = Some("the nodes that answer are behind".into());
                     self.take_failure(key, node, FailureKind::Unavailable);
                 } else {
                     self.operations[key].refresh = Refresh::Done;
+                    self.operations[key].cause = None;
                 }
                 self.adopt(now, *cluster);
             }
@@ -148,6 +148,8 @@ impl<T> Core<T> {
         // Only the first new stamp is free. After that it takes rounds, which are limited.
         if std::mem::replace(&mut write.skew_refused, true) {
             operation.declined = u64::MAX;
+        } else {
+            operation.cause = None;
         }
         operation.preferred = self.nodes[node].id;
         operation.objection.get_or_insert(Objection::ClockSkew);

@@ -36,9 +36,14 @@ impl LinkId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Ping {
     None,
-    /// Not yet encoded. The time is when its answer will be overdue.
-    Wanted(Duration),
-    Sent(Duration),
+    /// Not yet encoded. If that lasts, the socket is full.
+    Wanted {
+        overdue_at: Duration,
+        stream_sent: u64,
+    },
+    Sent {
+        overdue_at: Duration,
+    },
 }
 
 /// What continued silence on a link leads to.
@@ -130,6 +135,11 @@ impl Link {
         Duration::from_nanos((self.stream_sent - self.quiet_stream_sent + unsent) * NANOS_PER_BYTE)
     }
 
+    /// Whether the ping is held up by a full socket that the node is still reading from.
+    pub(super) fn is_draining(&self) -> bool {
+        matches!(self.ping, Ping::Wanted { stream_sent, .. } if stream_sent < self.stream_sent)
+    }
+
     /// Slow answers alone never raise more than a ping: a node that is busy still answers that.
     pub(super) fn next_alarm(&self, patience: Duration) -> (Duration, Alarm) {
         let overdue_at = self.quiet_since + 2 * patience;
@@ -137,7 +147,9 @@ impl Link {
             (Some(since), None, _) => (since + GREETING_SILENCE_MAX, Alarm::Close),
             (Some(since), Some(_), _) => (since + SILENCE_MAX, Alarm::Close),
             (None, None, _) => (overdue_at, Alarm::Overdue),
-            (None, _, Ping::Wanted(at) | Ping::Sent(at)) => (overdue_at.max(at), Alarm::Overdue),
+            (None, _, Ping::Wanted { overdue_at: at, .. } | Ping::Sent { overdue_at: at }) => {
+                (overdue_at.max(at), Alarm::Overdue)
+            }
             (None, _, Ping::None) if self.unanswered == 0 => (NEVER, Alarm::Ping),
             (None, _, Ping::None) => {
                 // Pings thin out during a long job, such as a compaction.

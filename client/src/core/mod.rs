@@ -28,8 +28,11 @@ mod answer;
 mod clock;
 mod dispatch;
 mod link;
+mod liveness;
 mod node;
 mod operation;
+#[cfg(test)]
+mod tests;
 mod topology;
 mod transport;
 
