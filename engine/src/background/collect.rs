@@ -1,0 +1,225 @@
+//! Frees the space of large rows that have been replaced.
+//!
+//! 1. Sweep the tables and add up the winning pointers into each value file.
+//! 2. Choose the emptiest files, until the garbage left is within its aim.
+//! 3. Sweep again, copy the winners out of those files, and write their new pointers as a run.
+//! 4. Add the run and drop the files in one edit.
+//!
+//! Writes need no care meanwhile: a moved row is the same version, so it loses to whatever the old
+//! copy would have lost to. Nothing is counted from one round to the next, so nothing can drift.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use ringkv_wire::{KeyRef, Row};
+
+use super::merge::Sweep;
+use crate::files::StoredFile;
+use crate::shard::Shard;
+use crate::table::{Entry, RunWriter, Start};
+use crate::values::{Pointer, ValueWriter};
+use crate::version::{Run, Usage};
+use crate::{Error, Host};
+
+/// Garbage, in percent of what is kept: what a round leaves, and what starts one when writes have
+/// stopped, when there is time to spare, and at once.
+const AIM_PERCENT: u64 = 27;
+const QUIET_PERCENT: u64 = 32;
+const DUE_PERCENT: u64 = 42;
+const URGENT_PERCENT: u64 = 90;
+/// What a round leaves when it was asked for, or when the disk is nearly full.
+const THOROUGH_PERCENT: u64 = 5;
+
+/// Under heavy writes, resting between rounds lets garbage gather, which makes each round cheaper.
+const REST_FACTOR: u32 = 3;
+const REST_MAX: Duration = Duration::from_secs(10);
+const READS_IN_FLIGHT_MAX: usize = 32;
+
+/// A large row that is yet to be read.
+struct Wanted {
+    key: Box<[u8]>,
+    pointer: Pointer,
+    file: Rc<StoredFile>,
+}
+
+/// Large rows to be read together.
+#[derive(Default)]
+pub(super) struct Fetch {
+    rows: Vec<Wanted>,
+    bytes: usize,
+}
+
+impl Fetch {
+    /// Says whether it is now time to read them.
+    pub(super) fn add<E: Host>(
+        &mut self,
+        sweep: &Sweep<'_, E>,
+        key: KeyRef<'_>,
+        pointer: Pointer,
+        bytes_max: usize,
+    ) -> bool {
+        let file = sweep.merge.file_of(&pointer).clone();
+        self.rows.push(Wanted { key: key.bytes().into(), pointer, file });
+        self.bytes += pointer.row_bytes as usize;
+        self.rows.len() >= READS_IN_FLIGHT_MAX || self.bytes >= bytes_max
+    }
+
+    /// Gives each pointer with its row, unless that is damaged.
+    pub(super) async fn read<E: Host>(
+        &mut self,
+        shard: &Shard<E>,
+    ) -> Result<Vec<(Pointer, Option<Row>)>, Error> {
+        let read = async |wanted: Wanted| {
+            let key = KeyRef::parse_prefix(&wanted.key).expect("it was copied from a key");
+            let row = shard.salvage_value(&wanted.file, key, &wanted.pointer).await?;
+            shard.pace().await?;
+            Ok((wanted.pointer, row))
+        };
+        join_all(std::mem::take(self).rows.into_iter().map(read)).await.into_iter().collect()
+    }
+}
+
+impl<E: Host> Shard<E> {
+    /// Whether garbage may be past `percent` of what is kept, and a round could do something.
+    fn may_have_garbage(&self, percent: u64) -> bool {
+        let version = self.version.borrow();
+        let Usage { live_bytes, garbage_bytes, suspect_bytes } = version.usage;
+        let kept = live_bytes.saturating_add(version.table_bytes);
+        let garbage = garbage_bytes.saturating_add(suspect_bytes).min(version.value_bytes);
+        garbage > (kept / 100).saturating_mul(percent) && suspect_bytes > kept / 50
+    }
+
+    pub(super) async fn keep_collecting(&self) {
+        let chore = &self.chores.collection;
+        let round = async |ticket| {
+            let began = self.env.now();
+            let is_thorough = ticket > chore.answered() || self.is_space_low();
+            while self.collect(if is_thorough { THOROUGH_PERCENT } else { AIM_PERCENT }).await? {
+                if !is_thorough && self.may_have_garbage(AIM_PERCENT) {
+                    break;
+                }
+            }
+            if ticket == chore.answered() {
+                let time = ((self.env.now() - began) * REST_FACTOR).min(REST_MAX);
+                self.rest(time, || chore.is_asked() || self.may_have_garbage(URGENT_PERCENT))
+                    .await?;
+            }
+            Ok(ticket)
+        };
+        let is_due = |is_asked| {
+            let percent = if self.is_settling.get() { QUIET_PERCENT } else { DUE_PERCENT };
+            is_asked || self.may_have_garbage(percent)
+        };
+        self.serve(chore, is_due, round).await;
+    }
+
+    /// One round. Says whether it stopped short of its aim only to bound its temporary space.
+    async fn collect(&self, aim_percent: u64) -> Result<bool, Error> {
+        let (files, suspect_bytes) = {
+            let version = self.version.borrow();
+            (version.values.clone(), version.usage.suspect_bytes)
+        };
+        if files.is_empty() {
+            return Ok(false);
+        }
+        let mut live: BTreeMap<u64, u64> = files.keys().map(|&id| (id, 0)).collect();
+        let mut sweep = Sweep::open(self, Start::default()).await?;
+        while sweep.advance().await? {
+            if let Entry::Pointer(_, pointer) = sweep.merge.entry() {
+                live.entry(pointer.file)
+                    .and_modify(|bytes| *bytes += u64::from(pointer.span.length));
+            }
+        }
+        drop(sweep);
+
+        let size = |id: &u64| files[id].bytes.get();
+        let waste = |id: &u64| size(id).saturating_sub(live[id]);
+        let live_bytes: u64 = live.values().sum();
+        let mut garbage_bytes: u64 = live.keys().map(waste).sum();
+        let aim = (live_bytes + self.version.borrow().table_bytes) / 100 * aim_percent;
+        let free_bytes = self.require_space(0).await?;
+        let mut room =
+            (live_bytes / 4).max(4 * self.options.segment_bytes as u64).min(free_bytes / 2);
+
+        let mut emptiest: Vec<u64> = live.keys().copied().collect();
+        emptiest.sort_by_cached_key(|id| live[id] * 1024 / size(id).max(1));
+        let (mut dead, mut victims) = (Vec::new(), Vec::new());
+        let mut was_cut_short = false;
+        for id in emptiest {
+            // Packing pads a file too, so moving rows for less than a block gains nothing.
+            let is_worth_moving =
+                garbage_bytes > aim && waste(&id) > ringkv_env::BLOCK_BYTES as u64;
+            if live[&id] == 0 {
+                dead.push(id);
+            } else if !is_worth_moving
+                || self.version.borrow().damage.iter().any(|d| d.file.id == id)
+            {
+                continue;
+            } else if live[&id] > room {
+                was_cut_short = !victims.is_empty() || !dead.is_empty();
+                break;
+            } else {
+                room -= live[&id];
+                victims.push(id);
+            }
+            garbage_bytes -= waste(&id);
+        }
+        drop(files);
+
+        let drop_files = |values: &mut Rc<BTreeMap<_, _>>, ids: &[u64]| {
+            ids.iter().for_each(|id| drop(Rc::make_mut(values).remove(id)));
+        };
+        if !dead.is_empty() {
+            self.edit(|version| drop_files(&mut version.values, &dead));
+        }
+        victims.sort_unstable();
+        let (run, packed) = self.relocate(&mut victims).await?;
+        self.edit(|version| {
+            version.runs.extend(run);
+            version.add_values(packed);
+            drop_files(&mut version.values, &victims);
+            let suspect_bytes = version.usage.suspect_bytes - suspect_bytes;
+            version.usage = Usage { live_bytes, garbage_bytes, suspect_bytes };
+        });
+        self.demand(&self.chores.manifest).await?;
+        Ok(was_cut_short)
+    }
+
+    /// Copies the live rows out of the sorted `victims`, and takes off that list the files in which
+    /// one is damaged: its pointer must stay, so that reading it keeps failing.
+    async fn relocate(
+        &self,
+        victims: &mut Vec<u64>,
+    ) -> Result<(Option<Run>, Vec<Rc<StoredFile>>), Error> {
+        if victims.is_empty() {
+            return Ok((None, Vec::new()));
+        }
+        let (mut tables, mut values) = (RunWriter::new(self), ValueWriter::new(self));
+        let mut sweep = Sweep::open(self, Start::default()).await?;
+        let mut fetch = Fetch::default();
+        let mut has_more = true;
+        while has_more {
+            has_more = sweep.advance().await?;
+            if has_more {
+                let Entry::Pointer(key, pointer) = sweep.merge.entry() else { continue };
+                let is_wanted = victims.binary_search(&pointer.file).is_ok();
+                if !is_wanted || !fetch.add(&sweep, key, pointer, self.options.chunk_bytes) {
+                    continue;
+                }
+            }
+            for (pointer, row) in fetch.read(self).await? {
+                match row.as_ref().map(Row::view) {
+                    Some(row) => {
+                        let moved = values.add(row, pointer).await?;
+                        tables.add(Entry::Pointer(row.key(), moved)).await?;
+                    }
+                    None => victims.retain(|&id| id != pointer.file),
+                }
+                self.pace().await?;
+            }
+        }
+        Ok((Run::of_new_tables(tables.finish().await?), values.finish().await?))
+    }
+}

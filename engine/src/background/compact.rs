@@ -1,0 +1,147 @@
+//! Merges runs, one output table at a time.
+//!
+//! Each step adds a table to the output run and trims the inputs by as much, so temporary space is
+//! a few tables however large the runs are. Between steps a smaller merge may cut in, so a long one
+//! never lets flushed runs pile up. After a restart, a half-done merge is just a few more runs.
+
+use std::rc::Rc;
+
+use ringkv_wire::KeyRef;
+
+use super::merge::Merge;
+use super::pressure::RUNS_SOFT_MAX;
+use crate::shard::Shard;
+use crate::table::{RunWriter, Start};
+use crate::version::{Run, Version};
+use crate::{Compaction, Error, Host, Options};
+
+/// Runs are of one level if their sizes have the same logarithm to this base.
+const LEVEL_FACTOR: u64 = 6;
+const FAN_IN_MAX: usize = 12;
+
+struct Job {
+    inputs: Vec<u64>,
+    output: Option<u64>,
+    /// The last key written, or empty.
+    after: Vec<u8>,
+    /// The request for a full compaction that it answers, or zero.
+    ticket: u64,
+}
+
+impl Job {
+    fn new(inputs: Vec<u64>, ticket: u64) -> Self {
+        Self { inputs, output: None, after: Vec::new(), ticket }
+    }
+
+    fn uses(&self, run: &Run) -> bool {
+        self.inputs.contains(&run.id) || self.output == Some(run.id)
+    }
+}
+
+/// Picks the runs to merge next out of those that no job uses.
+fn plan(version: &Version, jobs: &[Job], options: &Options) -> Option<Vec<u64>> {
+    let free = version.runs.iter().filter(|run| !jobs.iter().any(|job| job.uses(run)));
+    let mut runs: Vec<_> = free.map(|run| (run.bytes(), run.id)).collect();
+    runs.sort_unstable();
+    // How many runs of a level are merged, and how many times the rest must fit in the largest.
+    let (count, dominance) = match options.compaction {
+        Compaction::Tiered => (LEVEL_FACTOR as usize, 1),
+        Compaction::Leveled => (2, 4),
+    };
+    if runs.len() < count {
+        return None;
+    }
+    let unit = (options.memtable_bytes as u64 / 32).max(1);
+    let level = |&(bytes, _): &(u64, u64)| (bytes / unit).max(1).ilog(LEVEL_FACTOR);
+    let crowded = runs.chunk_by(|a, b| level(a) == level(b)).find(|runs| runs.len() >= count);
+
+    // Versions that the largest run also holds take space until they meet it.
+    let (largest, rest) = runs.split_last()?;
+    let is_bloated =
+        jobs.is_empty() && rest.iter().map(|run| run.0).sum::<u64>() * dominance >= largest.0;
+    let chosen = match crowded {
+        _ if is_bloated && runs.len() <= FAN_IN_MAX => &runs,
+        Some(crowded) => crowded,
+        None if is_bloated => &runs[runs.len() - FAN_IN_MAX..],
+        None if runs.len() >= RUNS_SOFT_MAX => &runs[..count],
+        None => return None,
+    };
+    Some(chosen.iter().take(FAN_IN_MAX).map(|run| run.1).collect())
+}
+
+/// Drops from `run` what lies at or before `key`. Earlier keys of its token may stay.
+fn trim(run: &mut Run, key: KeyRef<'_>) {
+    let tables = Rc::make_mut(&mut run.tables);
+    tables.retain(|table| !table.is_before(key) && table.last_key() != key);
+    if let Some(first) = tables.first_mut() {
+        let tokens = &mut Rc::make_mut(first).tokens;
+        tokens.first = tokens.first.max(key.token());
+    }
+}
+
+impl<E: Host> Shard<E> {
+    pub(super) async fn keep_compacting(&self) {
+        // The last job is the one that runs.
+        let jobs = std::cell::RefCell::new(Vec::<Job>::new());
+        let next = || plan(&self.version.borrow(), &jobs.borrow(), &self.options);
+        let chore = &self.chores.compaction;
+        let step = async |ticket| {
+            if ticket > chore.answered() && jobs.borrow().iter().all(|job| job.ticket == 0) {
+                let all = self.version.borrow().runs.iter().map(|run| run.id).collect();
+                jobs.replace(vec![Job::new(all, ticket)]);
+            } else if let Some(inputs) = next() {
+                jobs.borrow_mut().push(Job::new(inputs, 0));
+            }
+            let Some(mut job) = jobs.borrow_mut().pop() else { return Ok(0) };
+            let is_done = self.compact_step(&mut job).await;
+            let ticket = job.ticket;
+            if !matches!(is_done, Ok(true)) {
+                jobs.borrow_mut().push(job);
+            }
+            let is_done = is_done?;
+            // Only then is the space of the inputs free.
+            self.demand(&self.chores.manifest).await?;
+            Ok(if is_done { ticket } else { 0 })
+        };
+        let is_due = |is_asked| is_asked || !jobs.borrow().is_empty() || next().is_some();
+        self.serve(chore, is_due, step).await;
+    }
+
+    /// Says whether the job is done.
+    async fn compact_step(&self, job: &mut Job) -> Result<bool, Error> {
+        let is_input = |run: &Run| job.inputs.contains(&run.id);
+        let mut writer = RunWriter::new(self);
+        let free_bytes = self.require_space(2 * self.options.chunk_bytes as u64).await?;
+        writer.table_bytes = writer.table_bytes.min(free_bytes / 2);
+
+        let start = Start { after: job.after.clone(), ..Start::default() };
+        let mut merge = Merge::open(self, is_input, start).await?;
+        let mut is_done = false;
+        while writer.finished.is_empty() && !is_done {
+            match merge.advance().await? {
+                true => writer.add(merge.entry()).await?,
+                false => is_done = true,
+            }
+        }
+        let table = writer.finish().await?.pop();
+
+        self.edit(|version| {
+            match table.as_ref().filter(|_| !is_done) {
+                Some(table) => {
+                    let inputs = version.runs.iter_mut().filter(|run| is_input(run));
+                    inputs.for_each(|run| trim(run, table.last_key()));
+                }
+                None => version.runs.retain(|run| !is_input(run)),
+            }
+            match version.runs.iter_mut().find(|run| Some(run.id) == job.output) {
+                Some(output) => Rc::make_mut(&mut output.tables).extend(table.clone()),
+                None => version.runs.extend(Run::of_new_tables(Vec::from_iter(table.clone()))),
+            }
+        });
+        if let Some(table) = table {
+            job.output.get_or_insert(table.file.name.id);
+            job.after = table.last_key.to_vec();
+        }
+        Ok(is_done)
+    }
+}

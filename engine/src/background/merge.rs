@@ -1,0 +1,168 @@
+//! Reads several runs as one, giving each key once with the version that wins.
+//!
+//! The collector relies on one total order of entries: an entry that loses anywhere loses for good.
+
+use std::cmp::Ordering;
+use std::rc::Rc;
+
+use ringkv_wire::{Row, TableId};
+use smallvec::SmallVec;
+
+use crate::damage::Damage;
+use crate::files::StoredFile;
+use crate::shard::Shard;
+use crate::table::{Cursor, Entry, Start};
+use crate::values::{Pointer, value_damage};
+use crate::version::{Run, Version};
+use crate::{Error, Host};
+
+/// A sweep moves on to the current version this often, so that it keeps no old table on disk.
+const SWEEP_STEP_KEYS_MAX: usize = 1 << 18;
+
+pub(super) struct Merge<'a, E: Host> {
+    shard: &'a Shard<E>,
+    values: Rc<std::collections::BTreeMap<u64, Rc<StoredFile>>>,
+    is_retired: Rc<dyn Fn(TableId) -> bool>,
+    cursors: Vec<Cursor<'a, E>>,
+    /// The cursors that are on the current key.
+    current: SmallVec<[usize; 8]>,
+    winner: usize,
+}
+
+impl<'a, E: Host> Merge<'a, E> {
+    pub(super) async fn open(
+        shard: &'a Shard<E>,
+        includes: impl Fn(&Run) -> bool,
+        start: Start,
+    ) -> Result<Self, Error> {
+        let Version { runs, values, .. } = &*shard.version();
+        let start = Rc::new(start);
+        let mut cursors = Vec::new();
+        for run in runs.iter().filter(|run| includes(run)) {
+            cursors.push(Cursor::open(shard, run, start.clone()).await?);
+        }
+        let (values, is_retired) = (values.clone(), shard.is_retired.borrow().clone());
+        Ok(Self { shard, values, is_retired, cursors, current: SmallVec::new(), winner: 0 })
+    }
+
+    #[inline]
+    pub(super) fn entry(&self) -> Entry<'_> {
+        self.cursors[self.winner].entry()
+    }
+
+    /// The file of a pointer that [`Merge::entry`] gave.
+    pub(super) fn file_of(&self, pointer: &Pointer) -> &Rc<StoredFile> {
+        &self.values[&pointer.file]
+    }
+
+    /// Moves to the next key, and says whether there is one.
+    pub(super) async fn advance(&mut self) -> Result<bool, Error> {
+        loop {
+            while let Some(at) = self.current.pop() {
+                self.cursors[at].step();
+                if self.cursors[at].token().is_none() {
+                    self.cursors[at].refill().await?;
+                }
+            }
+            self.find_least();
+            if self.current.is_empty() {
+                return Ok(false);
+            }
+            let mut best: Option<(usize, Entry<'_>)> = None;
+            for &at in &self.current {
+                let entry = self.cursors[at].entry();
+                if (self.is_retired)(entry.key().table()) {
+                    self.shard.cache.remove_row(self.shard.cache.hashed(entry.key()));
+                    break;
+                }
+                if matches!(entry, Entry::Pointer(_, to) if !self.values.contains_key(&to.file)) {
+                    continue;
+                }
+                let wins = match best
+                    .map(|(_, best)| (entry.timestamp().cmp(&best.timestamp()), best))
+                {
+                    None => true,
+                    Some((Ordering::Equal, best)) => Box::pin(self.wins_tie(entry, best)).await?,
+                    Some((order, _)) => order.is_gt(),
+                };
+                if wins {
+                    best = Some((at, entry));
+                }
+            }
+            if let Some((at, _)) = best {
+                self.winner = at;
+                return Ok(true);
+            }
+        }
+    }
+
+    #[inline]
+    fn find_least(&mut self) {
+        let Some(least) = self.cursors.iter().filter_map(Cursor::token).min() else { return };
+        for (at, cursor) in self.cursors.iter().enumerate() {
+            if cursor.token() != Some(least) {
+                continue;
+            }
+            let order = (self.current.first())
+                .map(|&first| cursor.entry().key().cmp(&self.cursors[first].entry().key()));
+            match order {
+                Some(Ordering::Greater) => continue,
+                Some(Ordering::Less) => self.current.clear(),
+                _ => {}
+            }
+            self.current.push(at);
+        }
+    }
+
+    /// Of two copies of one row, one in a table wins, and then the one in the newer place.
+    async fn wins_tie(&self, entry: Entry<'_>, other: Entry<'_>) -> Result<bool, Error> {
+        let identity = |entry| match entry {
+            Entry::Row(row) => (row.digest().hash, (u64::MAX, 0)),
+            Entry::Pointer(_, to) => (to.hash, (to.file, to.span.offset)),
+        };
+        let ((hash, place), (other_hash, other_place)) = (identity(entry), identity(other));
+        if hash == other_hash {
+            return Ok(place > other_place);
+        }
+        Ok(match (self.row_of(entry).await?, self.row_of(other).await?) {
+            (Some(row), Some(other)) => row.view().wins_over(other.view()),
+            (row, _) => row.is_some(),
+        })
+    }
+
+    async fn row_of(&self, entry: Entry<'_>) -> Result<Option<Row>, Error> {
+        let (key, pointer) = match entry {
+            Entry::Row(row) => return Ok(Some(row.to_row())),
+            Entry::Pointer(key, pointer) => (key, pointer),
+        };
+        let (shard, file) = (self.shard, self.file_of(&pointer));
+        let loaded = shard.patiently(async || shard.load_value(file, &pointer).await).await;
+        // The pointer is about to be dropped, though its row may have been the winner.
+        let lost_up_to = Some(pointer.timestamp);
+        shard.unless_damaged(loaded, || Damage { lost_up_to, ..value_damage(file, key, &pointer) })
+    }
+}
+
+/// A merge of the whole shard that may take long.
+pub(super) struct Sweep<'a, E: Host> {
+    pub merge: Merge<'a, E>,
+    start: Start,
+    keys: usize,
+}
+
+impl<'a, E: Host> Sweep<'a, E> {
+    pub(super) async fn open(shard: &'a Shard<E>, start: Start) -> Result<Self, Error> {
+        Ok(Self { merge: Merge::open(shard, |_| true, start.clone()).await?, start, keys: 0 })
+    }
+
+    pub(super) async fn advance(&mut self) -> Result<bool, Error> {
+        let shard = self.merge.shard;
+        if self.keys >= SWEEP_STEP_KEYS_MAX.min(shard.options.table_bytes / 64) {
+            let after = self.merge.entry().key().bytes().to_vec();
+            self.merge.cursors.clear();
+            *self = Box::pin(Self::open(shard, Start { after, ..self.start.clone() })).await?;
+        }
+        self.keys += 1;
+        self.merge.advance().await
+    }
+}

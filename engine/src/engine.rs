@@ -1,0 +1,159 @@
+//! The engine's public face.
+
+use std::rc::Rc;
+
+use ringkv_env::{Budget, Core, Disk};
+use ringkv_wire::{KeyRef, Row, RowRef, TableId, Timestamp};
+
+use crate::damage::Damage;
+use crate::shard::Shard;
+use crate::{Commit, Error, Options, ShardHome, background};
+
+/// More damage than this is summed up in one line.
+const DAMAGE_WARNINGS_MAX: usize = 16;
+
+/// One shard's storage. It belongs to the core that opened it, and clones share it.
+#[derive(Clone)]
+pub struct Engine<E: Core + Disk> {
+    shard: Rc<Shard<E>>,
+    /// Admits one call of `close` at a time.
+    closing: Budget,
+}
+
+/// Sizes as they are now, and counts since the shard was opened.
+#[derive(Clone, Debug, Default)]
+pub struct Stats {
+    pub disk_bytes: u64,
+    pub memtable_bytes: u64,
+    pub sstables: u64,
+    /// How many tables a read may have to consult.
+    pub runs: u64,
+    pub log_syncs: u64,
+    pub disk_reads: u64,
+    pub disk_written_bytes: u64,
+    /// What an operator should see to.
+    pub warnings: Vec<String>,
+}
+
+impl<E: Core + Disk> Engine<E> {
+    /// Replays the log and starts the shard's tasks, which run until [`Engine::close`].
+    pub async fn open(env: E, home: ShardHome, options: Options) -> Result<Self, Error> {
+        let shard = Rc::new(Shard::open(env, home, options).await?);
+        shard.empty_trash().await;
+        shard.check_space().await?;
+        background::start(&shard);
+        Ok(Self { shard, closing: Budget::new(1) })
+    }
+
+    /// Queues the rows as one atomic log record. After an error they will never be written.
+    #[inline]
+    pub fn write(&self, rows: &[RowRef<'_>]) -> Result<Commit, Error> {
+        self.shard.write(rows)
+    }
+
+    /// What [`Engine::get`] would give, or `None` if that takes a disk read.
+    #[inline]
+    pub fn get_cached(&self, key: KeyRef<'_>) -> Option<Option<Row>> {
+        self.shard.get_cached(key)
+    }
+
+    /// The merge of the row's committed versions, which may be a tombstone or have expired. It
+    /// fails if damage may hide a version that would win.
+    pub async fn get(&self, key: KeyRef<'_>) -> Result<Option<Row>, Error> {
+        self.shard.get(key).await
+    }
+
+    /// True only if certainly no readable version of the row has a timestamp of `timestamp` or
+    /// more. It does no I/O, so false means "ask [`Engine::get`]".
+    #[inline]
+    pub fn is_below(&self, key: KeyRef<'_>, timestamp: Timestamp) -> bool {
+        self.shard.is_below(key, timestamp)
+    }
+
+    /// Whether there are no rows: none stored, none accepted and none lost.
+    pub fn is_empty(&self) -> bool {
+        let shard = &self.shard;
+        shard.version.borrow().highest.is_none()
+            && shard.memtable_bytes() == 0
+            && shard.log.is_idle()
+    }
+
+    /// From now on flush and compaction discard the rows of the tables that `is_dropped` names.
+    pub fn retire_tables(&self, is_dropped: impl Fn(TableId) -> bool + 'static) {
+        self.shard.is_retired.replace(Rc::new(is_dropped));
+    }
+
+    /// Moves every committed row from the log's care into tables.
+    pub async fn flush(&self) -> Result<(), Error> {
+        self.shard.demand(&self.shard.chores.flush).await
+    }
+
+    /// Flushes, frees the space of replaced large rows, and merges all tables into one run.
+    pub async fn compact(&self) -> Result<(), Error> {
+        self.flush().await?;
+        self.shard.demand(&self.shard.chores.collection).await?;
+        self.shard.demand(&self.shard.chores.compaction).await
+    }
+
+    /// Checks every stored row now, at full speed. What it finds shows in [`Stats::warnings`].
+    pub async fn scrub(&self) -> Result<(), Error> {
+        self.shard.demand(&self.shard.chores.scrub).await?;
+        self.shard.demand(&self.shard.chores.manifest).await
+    }
+
+    pub fn stats(&self) -> Stats {
+        let (shard, version) = (&self.shard, self.shard.version());
+        let mut warnings = Vec::from_iter(shard.space_warning());
+        let shown = version.damage.iter().take(DAMAGE_WARNINGS_MAX);
+        warnings.extend(shown.map(|damage| self.describe(damage)));
+        if let Some(more @ 1..) = version.damage.len().checked_sub(DAMAGE_WARNINGS_MAX) {
+            warnings.push(format!("{:?} is damaged in {more} more places", shard.home.dir));
+        }
+        warnings.extend(shard.chores.warnings());
+        // Others may fill the disk while the shard is idle. The next call sees the result.
+        shard.ask(&shard.chores.spare);
+
+        let log_bytes: u64 = version.log.iter().map(|segment| segment.file.bytes.get()).sum();
+        Stats {
+            disk_bytes: version.table_bytes
+                + version.value_bytes
+                + log_bytes
+                + shard.log.pool_bytes(),
+            memtable_bytes: shard.memtable_bytes() as u64,
+            sstables: version.tables().count() as u64,
+            runs: version.runs.len() as u64,
+            log_syncs: shard.log.syncs.get(),
+            disk_reads: shard.files.reads.get(),
+            disk_written_bytes: shard.files.written_bytes.get(),
+            warnings,
+        }
+    }
+
+    fn describe(&self, damage: &Damage) -> String {
+        format!(
+            "{:?} is damaged at offset {}, which affects slices {} to {}; other replicas serve the reads that touch it; replace this node or restore it from a backup",
+            self.shard.files.path(damage.file),
+            damage.offset,
+            damage.tokens.first.slice().0,
+            damage.tokens.last.slice().0,
+        )
+    }
+
+    /// Finishes the accepted writes, stops the tasks and seals the log.
+    pub async fn close(&self) -> Result<(), Error> {
+        let (shard, _turn) = (&self.shard, self.closing.take(1).await);
+        if shard.tasks.is_stopping() {
+            return Ok(());
+        }
+        shard.drain_log().await;
+        shard.tasks.stop();
+        shard.notify();
+        shard.tasks.join().await;
+
+        shard.release_spares();
+        let stored = shard.store_manifest().await;
+        shard.empty_trash().await;
+        // Every commit is safe in the log. The next start just cannot tell that this stop was clean.
+        if let Err(Error::DiskFull(_)) = stored { Ok(()) } else { stored }
+    }
+}

@@ -1,0 +1,186 @@
+//! Committed rows that no table holds yet, in hash tables. They are sorted only when flushed.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+use std::rc::Rc;
+
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
+use ringkv_env::Core;
+use ringkv_wire::{KeyRef, Row, RowRef};
+
+use crate::Options;
+use crate::cache::{HashedKey, allocated};
+use crate::log::Segment;
+
+/// A part is small enough to grow, sort or drop without holding up the core.
+const PART_BYTES: usize = 512 << 10;
+/// A slot in a half-empty table, its place in the sort, and the row's reference count.
+const ROW_OVERHEAD_BYTES: usize = 160;
+
+/// Where the log has a row.
+#[derive(Clone, Copy)]
+pub(crate) struct Place {
+    /// An index into [`Memtable::segments`].
+    pub segment: u32,
+    pub offset: u32,
+}
+
+pub(crate) struct Slot {
+    pub row: Row,
+    pub place: Place,
+    pub hash: u64,
+}
+
+/// A log segment whose rows are in a memtable.
+pub(crate) struct Source {
+    pub segment: Rc<Segment>,
+    /// The large rows in it that no later one has replaced.
+    pub large_bytes: u64,
+}
+
+pub(crate) struct Memtable {
+    parts: Vec<HashTable<Slot>>,
+    large_row_bytes: usize,
+    pub segments: Vec<Source>,
+    pub memory_bytes: usize,
+    /// The rows that a flush will copy into tables.
+    pub small_bytes: u64,
+}
+
+impl Memtable {
+    pub(crate) fn new(options: &Options) -> Self {
+        let parts = options.memtable_bytes.div_ceil(PART_BYTES).max(2);
+        Self {
+            parts: (0..parts).map(|_| HashTable::new()).collect(),
+            // Tombstones are never large.
+            large_row_bytes: options.large_row_bytes.max(64),
+            segments: Vec::new(),
+            memory_bytes: 0,
+            small_bytes: 0,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_large(&self, row: RowRef<'_>) -> bool {
+        row.bytes().len() - row.key().bytes().len() >= self.large_row_bytes
+    }
+
+    /// Gives the segment's index, for the places of its rows.
+    pub(crate) fn attach(&mut self, segment: Rc<Segment>) -> u32 {
+        self.segments.push(Source { segment, large_bytes: 0 });
+        self.segments.len() as u32 - 1
+    }
+
+    pub(crate) fn log_bytes(&self) -> u64 {
+        self.segments.iter().map(|source| source.segment.file.bytes.get()).sum()
+    }
+
+    pub(crate) fn large_bytes(&self) -> u64 {
+        self.segments.iter().map(|source| source.large_bytes).sum()
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, key: HashedKey<'_>) -> Option<&Row> {
+        let part = &self.parts[key.part(self.parts.len())];
+        part.find(key.hash, |slot| slot.holds(key)).map(|slot| &slot.row)
+    }
+
+    #[inline]
+    pub(crate) fn insert(&mut self, key: HashedKey<'_>, row: RowRef<'_>, place: Place) {
+        let slot = || Slot { row: row.to_row(), place, hash: key.hash };
+        let part = key.part(self.parts.len());
+        match self.parts[part].entry(key.hash, |slot| slot.holds(key), |slot| slot.hash) {
+            Entry::Vacant(vacant) => drop(vacant.insert(slot())),
+            Entry::Occupied(mut held) if row.wins_over(held.get().row.view()) => {
+                let old = std::mem::replace(held.get_mut(), slot());
+                self.account(old.row.view(), old.place, -1);
+            }
+            Entry::Occupied(_) => return,
+        }
+        self.account(row, place, 1);
+    }
+
+    #[inline]
+    fn account(&mut self, row: RowRef<'_>, place: Place, sign: isize) {
+        let bytes = row.bytes().len();
+        let memory = (allocated(bytes) + ROW_OVERHEAD_BYTES) as isize;
+        self.memory_bytes = self.memory_bytes.strict_add_signed(sign * memory);
+        let total = if self.is_large(row) {
+            &mut self.segments[place.segment as usize].large_bytes
+        } else {
+            &mut self.small_bytes
+        };
+        *total = total.strict_add_signed((sign * bytes as isize) as i64);
+    }
+
+    /// Sorts each part, and merges the parts as the iterator is used.
+    pub(crate) async fn sorted(&self, core: &impl Core) -> impl Iterator<Item = &Slot> {
+        let mut parts = Vec::with_capacity(self.parts.len());
+        for part in &self.parts {
+            // With the token at hand, comparing seldom touches a row.
+            let mut slots: Vec<_> = part.iter().map(|s| (s.key().token(), ByKey(s))).collect();
+            core.pace().await;
+            slots.sort_unstable();
+            core.pace().await;
+            parts.push(slots.into_iter());
+        }
+        let heads = parts.iter_mut().enumerate();
+        let mut heap: BinaryHeap<_> =
+            heads.filter_map(|(part, slots)| Some(Reverse((slots.next()?, part)))).collect();
+        std::iter::from_fn(move || {
+            let mut least = heap.peek_mut()?;
+            let Reverse(((_, ByKey(slot)), part)) = *least;
+            match parts[part].next() {
+                Some(next) => *least = Reverse((next, part)),
+                None => drop(PeekMut::pop(least)),
+            }
+            Some(slot)
+        })
+    }
+
+    pub(crate) async fn drop_slowly(self, core: &impl Core) {
+        for (count, slot) in self.parts.into_iter().flatten().enumerate() {
+            drop(slot);
+            if count % 64 == 0 {
+                core.pace().await;
+            }
+        }
+    }
+}
+
+impl Slot {
+    #[inline]
+    pub(crate) fn key(&self) -> KeyRef<'_> {
+        self.row.view().key()
+    }
+
+    #[inline]
+    fn holds(&self, key: HashedKey<'_>) -> bool {
+        self.hash == key.hash && self.key() == key.key
+    }
+}
+
+#[derive(Clone, Copy)]
+struct ByKey<'a>(&'a Slot);
+
+impl Ord for ByKey<'_> {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        self.0.key().cmp(&other.0.key())
+    }
+}
+
+impl PartialOrd for ByKey<'_> {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for ByKey<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for ByKey<'_> {}

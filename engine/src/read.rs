@@ -1,0 +1,138 @@
+//! Point reads, which merge the memtables with the row cache or the tables.
+//!
+//! A cached row stands in for the tables: it has merged in all that they hold of its key. Writes
+//! leave the cache alone, since the memtables are always consulted. Two rules keep it right:
+//! - A flush merges each of its rows into the cache before its memtable goes away.
+//! - A get caches its answer only if no memtable was frozen meanwhile. So that answer includes the
+//!   frozen memtable, and any row that it lacks has yet to be flushed.
+
+use ringkv_wire::{KeyRef, Row, Timestamp};
+use smallvec::SmallVec;
+
+use crate::cache::HashedKey;
+use crate::codec::Malformed;
+use crate::shard::Shard;
+use crate::table::Found;
+use crate::values::{Pointer, value_damage};
+use crate::{Error, Host};
+
+#[inline]
+fn merge(a: Option<Row>, b: Option<Row>) -> Option<Row> {
+    match (a, b) {
+        (Some(a), Some(b)) => Some(a.merge(b)),
+        (a, b) => a.or(b),
+    }
+}
+
+#[inline]
+fn timestamp(row: &Option<Row>) -> Option<Timestamp> {
+    row.as_ref().map(|row| row.view().timestamp())
+}
+
+impl<E: Host> Shard<E> {
+    #[inline]
+    fn in_memtables(&self, key: HashedKey<'_>) -> Option<Row> {
+        let frozen = self.frozen.borrow().as_ref().and_then(|frozen| frozen.rows.get(key).cloned());
+        merge(self.active.borrow().get(key).cloned(), frozen)
+    }
+
+    /// Whether it is certain, without I/O, that all stored versions of `key` are below `timestamp`.
+    #[inline]
+    pub(crate) fn tables_are_below(&self, key: KeyRef<'_>, timestamp: Timestamp) -> bool {
+        let version = self.version.borrow();
+        version.highest < Some(timestamp)
+            || version.damage_hiding(key.token(), timestamp).is_none()
+                && (version.tables_for(key))
+                    .all(|table| table.highest < timestamp || self.is_ruled_out(table, key))
+    }
+
+    #[inline]
+    pub(crate) fn is_below(&self, key: KeyRef<'_>, limit: Timestamp) -> bool {
+        if self.highest_readable.get() < Some(limit) {
+            return true;
+        }
+        let key = self.cache.hashed(key);
+        let is_below = |row: &Row| row.view().timestamp() < limit;
+        self.active.borrow().get(key).is_none_or(is_below)
+            && self
+                .frozen
+                .borrow()
+                .as_ref()
+                .and_then(|frozen| frozen.rows.get(key))
+                .is_none_or(is_below)
+            && (self.version.borrow().highest < Some(limit)
+                || match self.cache.row(key) {
+                    Some(row) => is_below(&row),
+                    None => self.tables_are_below(key.key, limit),
+                })
+    }
+
+    #[inline]
+    pub(crate) fn get_cached(&self, key: KeyRef<'_>) -> Option<Option<Row>> {
+        self.in_memory(self.cache.hashed(key)).ok()
+    }
+
+    /// The answer, or else what the memtables have toward it.
+    #[inline]
+    fn in_memory(&self, key: HashedKey<'_>) -> Result<Option<Row>, Option<Row>> {
+        let recent = self.in_memtables(key);
+        let floor = timestamp(&recent).unwrap_or_default();
+        if self.version.borrow().highest < Some(floor) {
+            return Ok(recent);
+        }
+        match self.cache.row(key) {
+            Some(cached) => Ok(merge(recent, Some(cached))),
+            None if self.tables_are_below(key.key, floor) => Ok(recent),
+            None => Err(recent),
+        }
+    }
+
+    pub(crate) async fn get(&self, key: KeyRef<'_>) -> Result<Option<Row>, Error> {
+        let hashed = self.cache.hashed(key);
+        let mut best = match self.in_memory(hashed) {
+            Ok(answer) => return Ok(answer),
+            Err(recent) => recent,
+        };
+        if self.tasks.is_stopping() {
+            return Err(Error::Closed);
+        }
+        let (version, freezes) = (self.version(), self.freezes.get());
+
+        let mut newest = timestamp(&best);
+        let mut pointers = SmallVec::<[Pointer; 2]>::new();
+        for table in version.tables_for(key) {
+            if Some(table.highest) < newest {
+                continue;
+            }
+            match self.find_in(table, key).await? {
+                Some(Found::Row(row)) => best = merge(best, Some(row)),
+                Some(Found::Pointer(pointer)) if version.values.contains_key(&pointer.file) => {
+                    newest = newest.max(Some(pointer.timestamp));
+                    pointers.push(pointer);
+                }
+                _ => {}
+            }
+            newest = newest.max(timestamp(&best));
+        }
+        if let Some(damage) =
+            self.version.borrow().damage_hiding(key.token(), newest.unwrap_or_default())
+        {
+            let cause = Malformed("rows are lost there, and this key may be among them");
+            return Err(self.files.damaged(damage.file, damage.offset, cause));
+        }
+
+        for pointer in pointers.iter().filter(|pointer| Some(pointer.timestamp) == newest) {
+            let file = &version.values[&pointer.file];
+            let _permit = self.reading.take(pointer.span.length as usize).await;
+            let loaded = self.load_value(file, pointer).await;
+            if let Err(error @ Error::Damaged { .. }) = &loaded {
+                self.record_damage(value_damage(file, key, pointer), error);
+            }
+            best = merge(best, Some(loaded?));
+        }
+        if let Some(row) = best.as_ref().filter(|_| freezes == self.freezes.get()) {
+            self.cache.merge_row(hashed, row, || true);
+        }
+        Ok(best)
+    }
+}
