@@ -257,6 +257,17 @@ fn a_write_follows_its_table_name_to_a_new_table_and_is_checked_there() {
 }
 
 #[test]
+fn a_write_that_may_be_in_a_dropped_table_does_not_go_on_to_its_successor() {
+    let mut script = Script::new(3);
+    script.create_table("t");
+    script.put_with(WriteOptions { table: "t", ..Default::default() });
+    script.answer_next(failed(FailureKind::Unknown));
+    script.create_table("t");
+    script.answer_next(failed(FailureKind::UnknownTable));
+    assert_eq!(script.error_kind(), ErrorKind::Unknown);
+}
+
+#[test]
 fn a_table_change_is_resent_only_if_it_was_declined() {
     for mode in [Mode::Frozen, Mode::Dead, Mode::Running] {
         let mut script = Script::new(3);
