@@ -1,0 +1,197 @@
+//! A node's settings, which are the same as flags and as the keys of a config file.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use bytesize::ByteSize;
+use clap::{Args, FromArgMatches, ValueEnum};
+use ringkv_engine::{Compaction, SyncMode};
+use ringkv_server::{Config, Join, Listen, MEMORY_PER_SHARD_BYTES_MIN};
+use ringkv_wire::limits::SHARDS_MAX;
+
+const DIR_DEFAULT: &str = "ringkv-data";
+const MEMORY_DEFAULT: ByteSize = ByteSize::gib(2);
+
+#[derive(Args, Debug)]
+pub(crate) struct Settings {
+    /// The data directory. A new one founds a cluster, unless --join is given [default: ringkv-data]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+    /// Where to listen for clients [default: as in the last run, or 127.0.0.1:7400]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    listen: Option<SocketAddr>,
+    /// The client address of a member of the cluster to join. A restart ignores it
+    #[arg(long, value_name = "ADDR")]
+    join: Option<String>,
+    /// A copy of a member's cluster.secret, for --join
+    #[arg(long, value_name = "FILE")]
+    secret_file: Option<PathBuf>,
+    /// Threads that hold data [default: the usable CPUs less one, at least one]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=i64::from(SHARDS_MAX)))]
+    shards: Option<u16>,
+    /// All the memory that the node may use [default: 2GiB]
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<ByteSize>,
+    /// When the commit log is synced [default: group]
+    #[arg(long, ignore_case = true)]
+    sync: Option<SyncChoice>,
+    /// How files are merged [default: tiered]
+    #[arg(long, ignore_case = true)]
+    compaction: Option<CompactionChoice>,
+    /// How far a write's timestamp may be from this node's clock [default: 5s]
+    #[arg(long, value_name = "DURATION")]
+    max_clock_skew: Option<humantime::Duration>,
+    /// Where clients reach this node [default: the --listen address]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    advertise: Option<SocketAddr>,
+    /// Where to listen for other nodes [default: one port above --listen]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    peer_listen: Option<SocketAddr>,
+    /// Where other nodes reach this one [default: the --peer-listen address]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    peer_advertise: Option<SocketAddr>,
+    /// Where to listen for HTTP [default: two ports above --listen]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    http_listen: Option<SocketAddr>,
+    /// Allow listening beyond loopback, with no encryption and no client credentials
+    #[arg(long)]
+    insecure_plaintext: bool,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum SyncChoice {
+    /// Before each write is acknowledged
+    Group,
+    /// Every 10 ms: a power cut can lose acknowledged writes
+    Periodic,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum CompactionChoice {
+    /// Writes less
+    Tiered,
+    /// Takes less space, and reads fewer files
+    Leveled,
+}
+
+pub(crate) fn address(text: &str) -> Result<SocketAddr, String> {
+    let found = text.to_socket_addrs().map_err(|error| format!("{error}; give it as HOST:PORT"))?;
+    // `localhost` often lists ::1 first, where the default listener is not.
+    found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "that name has no address".into())
+}
+
+impl Settings {
+    /// Fills what the flags left out from a TOML file, whose keys are the flags' names.
+    pub(crate) fn or_file(self, path: &Path) -> Result<Self> {
+        let file = Self::read(path).with_context(|| format!("config file {}", path.display()))?;
+        Ok(Self {
+            dir: self.dir.or(file.dir),
+            listen: self.listen.or(file.listen),
+            join: self.join.or(file.join),
+            secret_file: self.secret_file.or(file.secret_file),
+            shards: self.shards.or(file.shards),
+            memory: self.memory.or(file.memory),
+            sync: self.sync.or(file.sync),
+            compaction: self.compaction.or(file.compaction),
+            max_clock_skew: self.max_clock_skew.or(file.max_clock_skew),
+            advertise: self.advertise.or(file.advertise),
+            peer_listen: self.peer_listen.or(file.peer_listen),
+            peer_advertise: self.peer_advertise.or(file.peer_advertise),
+            http_listen: self.http_listen.or(file.http_listen),
+            insecure_plaintext: self.insecure_plaintext || file.insecure_plaintext,
+        })
+    }
+
+    /// The keys go through the flags' own parser, so the two cannot drift apart.
+    fn read(path: &Path) -> Result<Self> {
+        let command = Self::augment_args(clap::Command::new("config")).no_binary_name(true);
+        let mut flags = Vec::new();
+        for (key, value) in std::fs::read_to_string(path)?.parse::<toml::Table>()? {
+            let name = key.to_ascii_lowercase().replace('_', "-");
+            let known = command.get_arguments().any(|flag| flag.get_long() == Some(&name));
+            ensure!(known, "unknown key {key:?}; the keys are the flags of `ringkv serve --help`");
+            flags.extend(match value {
+                toml::Value::String(text) => Some(format!("--{name}={text}")),
+                toml::Value::Integer(number) => Some(format!("--{name}={number}")),
+                toml::Value::Boolean(on) => on.then(|| format!("--{name}")),
+                other => bail!("{key:?} cannot be a {}", other.type_str()),
+            });
+        }
+        let matches = command.try_get_matches_from(flags).map_err(|error| {
+            let text = error.to_string();
+            anyhow!(
+                "{}",
+                text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ")
+            )
+        })?;
+        Ok(Self::from_arg_matches(&matches)?)
+    }
+
+    pub(crate) fn into_config(self) -> Result<Config> {
+        let memory = self.memory.unwrap_or(MEMORY_DEFAULT);
+        let affordable = memory.as_u64() / MEMORY_PER_SHARD_BYTES_MIN as u64;
+        let shards = self.shards.unwrap_or_else(|| {
+            default_shards(1).min(affordable.clamp(1, SHARDS_MAX.into()) as u16)
+        });
+        ensure!(
+            u64::from(shards) <= affordable,
+            "--memory {memory} is too little for {shards} shard(s), which need {} each; give a size such as 2GiB, or fewer --shards",
+            ByteSize(MEMORY_PER_SHARD_BYTES_MIN as u64)
+        );
+
+        let dir = std::path::absolute(self.dir.as_deref().unwrap_or(DIR_DEFAULT.as_ref()))
+            .context("--dir")?;
+        let mut config = Config::new(dir, shards, memory.as_u64() as usize);
+        if !config.dir.join(ringkv_server::STATE_FILE).exists() {
+            config.join = self.join()?;
+        }
+        config.listen = Listen {
+            client: self.listen,
+            peer: self.peer_listen,
+            http: self.http_listen,
+            advertise: self.advertise,
+            peer_advertise: self.peer_advertise,
+            insecure_plaintext: self.insecure_plaintext,
+        };
+        if let Some(skew) = self.max_clock_skew {
+            ensure!(
+                skew.as_millis() >= 100,
+                "--max-clock-skew must be at least 100ms, to cover a request's own travel"
+            );
+            config.max_clock_skew = skew.into();
+        }
+        if let Some(SyncChoice::Periodic) = self.sync {
+            config.engine.sync = SyncMode::Periodic;
+        }
+        match self.compaction {
+            Some(CompactionChoice::Tiered) => config.engine.compaction = Compaction::Tiered,
+            Some(CompactionChoice::Leveled) => config.engine.compaction = Compaction::Leveled,
+            None => {}
+        }
+        Ok(config)
+    }
+
+    fn join(&self) -> Result<Option<Join>> {
+        let (member, path) = match (&self.join, &self.secret_file) {
+            (None, None) => return Ok(None),
+            (Some(member), Some(path)) => (member, path),
+            (Some(_), None) => {
+                bail!("--join needs --secret-file, a copy of a member's cluster.secret")
+            }
+            (None, Some(_)) => {
+                bail!("--secret-file goes with --join; a founding node makes its own secret")
+            }
+        };
+        let address = address(member).map_err(|error| anyhow!("--join {member:?}: {error}"))?;
+        let read = || std::fs::read_to_string(path)?.parse().map_err(anyhow::Error::msg);
+        let secret = read().with_context(|| format!("--secret-file {}", path.display()))?;
+        Ok(Some(Join { address, secret }))
+    }
+}
+
+/// A node's share of the CPUs when there are `nodes` of them, less one for its control core.
+pub(crate) fn default_shards(nodes: u16) -> u16 {
+    let share = ringkv_runtime::usable_cpus() / usize::from(nodes);
+    share.saturating_sub(1).clamp(1, SHARDS_MAX.into()) as u16
+}

@@ -1,0 +1,51 @@
+//! Requests from this control core to others. Every one of them may be repeated safely.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ringkv_env::Env;
+use ringkv_wire::peer::{ControlReply, ControlRequest};
+use ringkv_wire::{Member, NodeId};
+
+use crate::transport::{Connection, Identity, TransportError, dial_peer};
+
+/// For a request that involves no third node.
+pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub(super) struct Calls<E: Env> {
+    env: E,
+    identity: Identity,
+    /// A call takes its connection out, so one that is cut short never leaves a late reply behind.
+    idle: RefCell<BTreeMap<NodeId, Connection<E::Socket>>>,
+}
+
+impl<E: Env> Calls<E> {
+    pub(super) fn new(env: E, identity: Identity) -> Self {
+        Self { env, identity, idle: RefCell::default() }
+    }
+
+    pub(super) async fn call(
+        &self,
+        member: &Member,
+        request: &ControlRequest,
+        timeout: Duration,
+    ) -> Result<ControlReply, TransportError> {
+        let exchange = async |mut connection: Connection<E::Socket>| {
+            let reply = connection.call(request).await?;
+            self.idle.borrow_mut().insert(member.id, connection);
+            Ok(reply)
+        };
+        let call = async {
+            // An idle connection may have died unnoticed, so its failure proves nothing.
+            let idle = self.idle.borrow_mut().remove(&member.id);
+            if let Some(connection) = idle
+                && let Ok(reply) = exchange(connection).await
+            {
+                return Ok(reply);
+            }
+            exchange(dial_peer(&self.env, &self.identity, member, None).await?.0).await
+        };
+        self.env.before(self.env.now() + timeout, call).await.ok_or(TransportError::TimedOut)?
+    }
+}

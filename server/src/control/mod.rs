@@ -1,0 +1,140 @@
+//! The control core: start-up, the listeners, and the agreed sequence of epochs.
+//!
+//! `startup` brings the node to the point of being a member. `listeners` then greets connections
+//! and hands them to shards. `voter` and `proposer` are the two halves of Paxos, which `change`,
+//! `sponsor` and `admin` use. It reaches shards only through `shards`, and peers through `calls`.
+
+mod addresses;
+mod admin;
+mod calls;
+mod change;
+mod joiner;
+mod listeners;
+mod proposer;
+mod shards;
+mod sponsor;
+mod startup;
+mod state;
+mod upkeep;
+mod voter;
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use async_channel::{Receiver, Sender};
+use ringkv_env::{Budget, Class, Env, Net, Signal, Tasks};
+use ringkv_wire::{Cluster, NodeId};
+
+use self::calls::Calls;
+use self::shards::Shards;
+pub use self::state::STATE_FILE;
+use self::state::StateFile;
+use crate::mail::{self, ToControl, ToShard};
+use crate::transport::Identity;
+use crate::view::View;
+use crate::{Config, NodeError, Secret};
+
+/// A control core that has not started yet.
+pub struct ControlCore<E: Net> {
+    pub(crate) config: Config,
+    pub(crate) inbox: Receiver<ToControl>,
+    pub(crate) shards: Vec<Sender<ToShard<E::Detached>>>,
+    pub(crate) announce: Sender<Ready>,
+    pub(crate) stopped: Receiver<()>,
+}
+
+/// A node that serves.
+#[derive(Clone, Copy, Debug)]
+pub struct Ready {
+    pub node: NodeId,
+    /// Where clients reach it.
+    pub address: SocketAddr,
+    pub http_address: SocketAddr,
+}
+
+struct Control<E: Env> {
+    env: E,
+    identity: Identity,
+    state: StateFile<E>,
+    /// The newest epoch that every shard routes by.
+    view: RefCell<Arc<View>>,
+    shards: Shards<E>,
+    calls: Calls<E>,
+    tasks: Tasks,
+    /// Held for a vote or a new epoch, from reading the state until it is stored and installed.
+    voting: Budget,
+    /// This node proposes one change at a time, and sponsors one joiner at a time.
+    proposing: Budget,
+    sponsoring: Budget,
+    epochs_differ: Cell<bool>,
+    upkeep_due: Signal,
+}
+
+impl<E: Env> ControlCore<E> {
+    /// Runs the node until it is stopped or fails to start, and ends its shards either way.
+    /// `publish_secret` is called before the node accepts its first connection.
+    pub async fn run(
+        self,
+        env: E,
+        publish_secret: impl FnOnce(&Secret) -> io::Result<()>,
+    ) -> Result<(), NodeError> {
+        let Self { config, inbox, shards, announce, stopped } = self;
+        let shards = Shards::new(env.clone(), shards);
+        let tasks = Tasks::default();
+
+        let serve = async {
+            let (control, listeners, ready) =
+                startup::start(&env, &config, &shards, &tasks, publish_secret).await?;
+            listeners.spawn(&control);
+            control.spawn(control.clone().keep_up());
+            let _ = announce.try_send(ready);
+            control.read_mail(&inbox).await;
+            Ok(())
+        };
+        let stop = async {
+            let _ = env.cross_core(stopped.recv()).await;
+            Ok(())
+        };
+        let served: Result<(), NodeError> = futures_lite::future::or(stop, serve).await;
+
+        tasks.stop();
+        tasks.join().await;
+        mail::close(&inbox);
+        served.and(shards.close().await)
+    }
+}
+
+impl<E: Env> Control<E> {
+    fn view(&self) -> Arc<View> {
+        self.view.borrow().clone()
+    }
+
+    fn cluster(&self) -> Cluster {
+        self.view.borrow().cluster.clone()
+    }
+
+    /// A stop drops the task wherever it is. That is safe, because a crash may do the same.
+    fn spawn(&self, task: impl Future<Output = ()> + 'static) {
+        let tasks = self.tasks.clone();
+        let stoppable = async move { tasks.unless_stopped(Box::pin(task)).await.unwrap_or(()) };
+        self.tasks.spawn(&self.env, Class::Foreground, stoppable);
+    }
+
+    async fn read_mail(self: &Rc<Self>, inbox: &Receiver<ToControl>) {
+        while let Ok(message) = self.env.cross_core(inbox.recv()).await {
+            match message {
+                ToControl::Admin { command, deadline, reply } => {
+                    let this = self.clone();
+                    self.spawn(async move { reply.send(this.administer(command, deadline).await) });
+                }
+                ToControl::EpochsDiffer => {
+                    self.epochs_differ.set(true);
+                    self.upkeep_due.notify();
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Getting a change into the next epoch: the proposer of single-decree Paxos, with no leader.
+//!
+//! 1. Ask the full members to promise a ballot. If any has accepted a proposal, carry the one with
+//!    the highest ballot through instead, and try again in the epoch after.
+//! 2. Ask them to accept. Once a majority has, the epoch is decided.
+//! 3. Tell them, so that the change is in force wherever it can be when the caller hears of it.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use async_channel::Receiver;
+use ringkv_env::Env;
+use ringkv_wire::message::Failure;
+use ringkv_wire::peer::{Ballot, ControlReply, ControlRequest, Proposal};
+use ringkv_wire::{Cluster, Level, Member};
+
+use super::Control;
+use super::calls::CALL_TIMEOUT;
+use super::change::Change;
+use crate::error::{unavailable, unknown};
+
+/// Rival proposers wait a random time below this, so that one of them gets through.
+const BACKOFF_MICROS_MAX: u64 = 50_000;
+
+/// Why a phase did not get its majority.
+enum Setback {
+    Outbid(Ballot),
+    /// The epoch was decided already, and this is it or a later one.
+    Behind(Cluster),
+    NoMajority(String),
+}
+
+impl<E: Env> Control<E> {
+    /// Asks all of `members` at once, this node too if it is among them. Each gives one reply, and
+    /// the calls go on if the receiver is dropped.
+    pub(super) fn ask_all<'a>(
+        self: &Rc<Self>,
+        members: impl Iterator<Item = &'a Member>,
+        request: &ControlRequest,
+    ) -> Receiver<(Member, ControlReply)> {
+        let (replies, receiver) = async_channel::unbounded();
+        for member in members.cloned() {
+            let (this, request, replies) = (self.clone(), request.clone(), replies.clone());
+            self.spawn(async move {
+                let reply = if member.id == this.identity.node {
+                    this.answer(request).await
+                } else {
+                    this.calls.call(&member, &request, CALL_TIMEOUT).await.unwrap_or_else(|error| {
+                        let address = member.address;
+                        ControlReply::Failed(unavailable(format!(
+                            "{address} is unreachable: {error}"
+                        )))
+                    })
+                };
+                let _ = replies.try_send((member, reply));
+            });
+        }
+        receiver
+    }
+
+    /// The failure is `Unknown` if a voter may have accepted the change.
+    pub(super) async fn propose(
+        self: &Rc<Self>,
+        change: &Change,
+        deadline: Duration,
+    ) -> Result<(), Failure> {
+        let turn = self.env.before(deadline, self.proposing.take(1)).await;
+        let _turn = turn.ok_or_else(|| unavailable("other changes took up the time; try again"))?;
+        // The proposal that some voter may hold, while its epoch's fate is not known.
+        let mut offered: Option<Cluster> = None;
+        let mut round = 0;
+
+        let failure = loop {
+            let current = self.cluster();
+            if offered.is_some() && change.holds_in(&current) {
+                return Ok(());
+            }
+            if offered.as_ref().is_some_and(|offered| offered.epoch == current.epoch) {
+                offered = None;
+            }
+            let wanted = match change.apply(&current) {
+                Ok(wanted) if self.env.now() < deadline => wanted,
+                Ok(_) => break unavailable("other changes took up the time; try again"),
+                Err(failure) => break failure,
+            };
+
+            round = round.max(self.state.get().vote.promised.round) + 1;
+            let ballot = Ballot { round, proposer: self.identity.node };
+            let decided = match self.decide(&current, ballot, wanted, &mut offered).await {
+                Ok(decided) | Err(Setback::Behind(decided)) => decided,
+                Err(Setback::NoMajority(cause)) => break unavailable(cause),
+                Err(Setback::Outbid(rival)) => {
+                    round = round.max(rival.round);
+                    self.env
+                        .sleep(Duration::from_micros(self.env.random() % BACKOFF_MICROS_MAX))
+                        .await;
+                    continue;
+                }
+            };
+            let told =
+                self.ask_all(current.full_members(), &ControlRequest::Learn(decided.clone()));
+            while told.recv().await.is_ok() {}
+            if let Err(error) = self.learn(decided).await {
+                break unavailable(error.to_string());
+            }
+        };
+        Err(match offered {
+            Some(_) => unknown(format!("the change may yet take effect: {failure}")),
+            None => failure,
+        })
+    }
+
+    /// Both phases for the epoch after `current`. What is decided may be another's proposal.
+    async fn decide(
+        self: &Rc<Self>,
+        current: &Cluster,
+        ballot: Ballot,
+        wanted: Cluster,
+        offered: &mut Option<Cluster>,
+    ) -> Result<Cluster, Setback> {
+        let prepare = ControlRequest::Prepare { current: current.clone(), ballot };
+        let earlier = self.majority(current, &prepare).await?.into_iter().flatten();
+        let next = match earlier.max_by_key(|proposal| proposal.ballot) {
+            Some(earlier) => earlier.next,
+            None => wanted.clone(),
+        };
+        if next == wanted {
+            offered.get_or_insert(wanted);
+        }
+        self.majority(current, &ControlRequest::Accept(Proposal { ballot, next: next.clone() }))
+            .await?;
+        Ok(next)
+    }
+
+    /// Waits for a majority to agree, and gives what each of them had accepted before.
+    async fn majority(
+        self: &Rc<Self>,
+        current: &Cluster,
+        request: &ControlRequest,
+    ) -> Result<Vec<Option<Proposal>>, Setback> {
+        let voters = current.full_members().count();
+        let needed = Level::Quorum.needed(voters);
+        let replies = self.ask_all(current.full_members(), request);
+        let (mut agreed, mut cause) = (Vec::new(), String::new());
+        while let Ok((_, reply)) = replies.recv().await {
+            match reply {
+                ControlReply::Promised(accepted) => agreed.push(accepted),
+                ControlReply::Accepted => agreed.push(None),
+                ControlReply::Outbid(rival) => return Err(Setback::Outbid(rival)),
+                ControlReply::Decided(cluster) => return Err(Setback::Behind(cluster)),
+                ControlReply::Failed(failure) => cause = format!(": {failure}"),
+                ControlReply::At(_) | ControlReply::Report(_) => {}
+            }
+            if agreed.len() == needed {
+                return Ok(agreed);
+            }
+        }
+        let got = agreed.len();
+        Err(Setback::NoMajority(format!(
+            "a change needs {needed} of the {voters} members and {got} answered{cause}"
+        )))
+    }
+}

@@ -1,0 +1,98 @@
+//! The control core's way to the node's shards.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use async_channel::Sender;
+use futures_util::future::join_all;
+use ringkv_env::{Env, Socket};
+use ringkv_wire::message::NodeReport;
+
+use crate::NodeError;
+use crate::mail::{self, EngineResult, Opening, ReplyTo, Service, ToShard};
+use crate::view::View;
+
+pub(super) struct Shards<E: Env> {
+    env: E,
+    mailboxes: Rc<[Sender<ToShard<E::Detached>>]>,
+}
+
+impl<E: Env> Clone for Shards<E> {
+    fn clone(&self) -> Self {
+        Self { env: self.env.clone(), mailboxes: self.mailboxes.clone() }
+    }
+}
+
+impl<E: Env> Shards<E> {
+    pub(super) fn new(env: E, mailboxes: Vec<Sender<ToShard<E::Detached>>>) -> Self {
+        Self { env, mailboxes: mailboxes.into() }
+    }
+
+    pub(super) fn count(&self) -> u16 {
+        self.mailboxes.len() as u16
+    }
+
+    async fn ask_each<T>(
+        &self,
+        message: impl Fn(ReplyTo<T>) -> ToShard<E::Detached>,
+    ) -> Vec<Option<T>> {
+        join_all(self.mailboxes.iter().map(|shard| mail::ask(&self.env, shard, &message))).await
+    }
+
+    /// Has every shard's engine do something.
+    pub(super) async fn work(
+        &self,
+        message: impl Fn(ReplyTo<EngineResult>) -> ToShard<E::Detached>,
+    ) -> Result<(), NodeError> {
+        first_error(self.ask_each(message).await)
+    }
+
+    pub(super) async fn open(
+        &self,
+        openings: impl Iterator<Item = Opening>,
+    ) -> Result<(), NodeError> {
+        let asked = self.mailboxes.iter().zip(openings).map(|(shard, opening)| {
+            mail::ask(&self.env, shard, |reply| ToShard::Open(Box::new(opening), reply))
+        });
+        first_error(join_all(asked).await)
+    }
+
+    /// Shards that never opened have nothing to close.
+    pub(super) async fn close(&self) -> Result<(), NodeError> {
+        Ok(self.ask_each(ToShard::Close).await.into_iter().flatten().collect::<EngineResult>()?)
+    }
+
+    pub(super) async fn install(&self, view: &Arc<View>) {
+        self.ask_each(|reply| ToShard::Install(view.clone(), reply)).await;
+    }
+
+    /// Its epoch is the oldest that any shard was in when it reported.
+    pub(super) async fn report(&self) -> Option<NodeReport> {
+        let reports: Option<Vec<_>> = self.ask_each(ToShard::Report).await.into_iter().collect();
+        reports?.into_iter().reduce(|sum, shard| NodeReport {
+            epoch: sum.epoch.min(shard.epoch),
+            shards: sum.shards + shard.shards,
+            holds_data: sum.holds_data || shard.holds_data,
+            disk_bytes: sum.disk_bytes + shard.disk_bytes,
+            memtable_bytes: sum.memtable_bytes + shard.memtable_bytes,
+            sstables: sum.sstables + shard.sstables,
+            log_syncs: sum.log_syncs + shard.log_syncs,
+            disk_reads: sum.disk_reads + shard.disk_reads,
+            disk_written_bytes: sum.disk_written_bytes + shard.disk_written_bytes,
+            warnings: [sum.warnings, shard.warnings].concat(),
+        })
+    }
+
+    /// A shard number past the count wraps around.
+    pub(super) async fn hand_over(&self, shard: u16, service: Service, socket: E::Socket) {
+        let mailbox = &self.mailboxes[usize::from(shard % self.count())];
+        if let Ok(detached) = socket.detach().await {
+            // If the shard is gone the connection closes, as it should.
+            let _ = self.env.cross_core(mailbox.send(ToShard::Serve(service, detached))).await;
+        }
+    }
+}
+
+fn first_error(results: Vec<Option<EngineResult>>) -> Result<(), NodeError> {
+    results.into_iter().try_for_each(|result| Ok(result.ok_or(NodeError::CoreGone)??))
+}

@@ -1,0 +1,138 @@
+//! From a directory to a node that can serve:
+//!
+//! 1. Read the state, and bind the ports before anything is changed.
+//! 2. In a new directory, found a cluster or ask to join one.
+//! 3. Open the shards, which replays their logs.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ringkv_env::{Budget, Env, Signal, Tasks};
+use ringkv_wire::{Cluster, ClusterId, NodeId};
+
+use super::addresses::Addresses;
+use super::calls::Calls;
+use super::listeners::Listeners;
+use super::shards::Shards;
+use super::state::{self, State, StateFile, Vote, as_member};
+use super::{Control, Ready, joiner};
+use crate::mail::Opening;
+use crate::view::View;
+use crate::{Config, NodeError, Secret};
+
+const STORAGE_DIR: &str = "data";
+
+pub(super) async fn start<E: Env>(
+    env: &E,
+    config: &Config,
+    shards: &Shards<E>,
+    tasks: &Tasks,
+    publish_secret: impl FnOnce(&Secret) -> io::Result<()>,
+) -> Result<(Rc<Control<E>>, Listeners<E>, Ready), NodeError> {
+    let stored = StateFile::load(env, &config.dir).await?;
+    let addresses =
+        Addresses::resolve(&config.listen, stored.as_ref().map(|state| state.addresses))?;
+    check_nothing_is_missing(env, &config.dir, stored.as_ref()).await?;
+    let listeners = Listeners::bind(env, &addresses)?;
+
+    let state = match stored {
+        Some(state) => moved_to(addresses, state)?,
+        None => new_state(env, config, addresses).await?,
+    };
+    let identity = state.identity();
+    let calls = Calls::new(env.clone(), identity.clone());
+    let state = StateFile::create(env.clone(), &config.dir, state).await?;
+    if !state.get().is_full_member() {
+        joiner::join(env, &calls, &state).await?;
+    }
+    publish_secret(&identity.secret).map_err(in_file(&config.dir))?;
+
+    let storage = config.dir.join(STORAGE_DIR);
+    env.create_dir(&storage).await.map_err(in_file(&storage))?;
+    env.sync_dir(&config.dir).await.map_err(in_file(&config.dir))?;
+    let homes = ringkv_engine::prepare_shards(env, &storage, config.shards, &config.engine).await?;
+    if !state.get().has_storage {
+        state.update(|state| state.has_storage = true).await?;
+    }
+    let view = Arc::new(View::new(state.get().cluster.clone()));
+    let http_address = addresses.http;
+    let opening =
+        |home| Opening { home, identity: identity.clone(), view: view.clone(), http_address };
+    shards.open(homes.into_iter().map(opening)).await?;
+
+    let ready = Ready { node: identity.node, address: addresses.advertise, http_address };
+    let control = Control {
+        env: env.clone(),
+        identity,
+        state,
+        view: RefCell::new(view),
+        shards: shards.clone(),
+        calls,
+        tasks: tasks.clone(),
+        voting: Budget::new(1),
+        proposing: Budget::new(1),
+        sponsoring: Budget::new(1),
+        epochs_differ: Cell::new(true),
+        upkeep_due: Signal::default(),
+    };
+    Ok((Rc::new(control), listeners, ready))
+}
+
+fn in_file(path: &Path) -> impl FnOnce(io::Error) -> NodeError {
+    move |source| NodeError::File { path: path.to_owned(), source }
+}
+
+/// Half of a directory must never pass for an empty node, which would answer "not found".
+async fn check_nothing_is_missing(
+    env: &impl Env,
+    dir: &Path,
+    state: Option<&State>,
+) -> Result<(), NodeError> {
+    let storage = dir.join(STORAGE_DIR);
+    let has_storage = match env.list(&storage).await {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => false,
+        listed => !listed.map_err(in_file(&storage))?.is_empty(),
+    };
+    match state {
+        None if has_storage => Err(NodeError::Incomplete(state::path_in(dir))),
+        Some(state) if state.has_storage && !has_storage => Err(NodeError::Incomplete(storage)),
+        _ => Ok(()),
+    }
+}
+
+async fn new_state<E: Env>(
+    env: &E,
+    config: &Config,
+    addresses: Addresses,
+) -> Result<State, NodeError> {
+    let node = NodeId(env.random());
+    let (cluster, secret) = match &config.join {
+        Some(join) => (joiner::discover(env, node, join).await?, join.secret.clone()),
+        None => {
+            let founder = as_member(node, &addresses);
+            (Cluster::found(ClusterId(env.random()), founder), Secret::generate(env))
+        }
+    };
+    Ok(State { node, secret, addresses, has_storage: false, cluster, vote: Vote::default() })
+}
+
+/// Only a node that is alone may change the addresses that it advertises. It is then the whole
+/// majority, and decides the next epoch by itself.
+fn moved_to(addresses: Addresses, mut state: State) -> Result<State, NodeError> {
+    let (was, now) = (as_member(state.node, &state.addresses), as_member(state.node, &addresses));
+    if was != now {
+        if state.cluster.members != [was.clone()] {
+            return Err(NodeError::Settings(format!(
+                "the cluster knows this node as {} with peer address {}, and this version cannot move a member; start it there again",
+                was.address, was.peer_address
+            )));
+        }
+        state.cluster.members = vec![now];
+        state.cluster.epoch = state.cluster.epoch.next();
+        state.vote = Vote::default();
+    }
+    Ok(State { addresses, ..state })
+}

@@ -1,0 +1,126 @@
+//! Requests in the native protocol: each is vetted and admitted here, then coordinated.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use ringkv_env::{Env, Tasks};
+use ringkv_wire::frame::Frame;
+use ringkv_wire::message::{Admin, Answer, Failure, Operation, Reply, Request};
+use ringkv_wire::{KeyRef, Row, RowRef};
+
+use super::Shard;
+use super::connection::{self, Responder};
+use super::coordinator::{Plan, Source};
+use crate::error::{unavailable, unknown};
+use crate::mail::{self, ToControl};
+
+pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, group: Tasks) {
+    let frames = shard.limits.client_frames.clone();
+    connection::serve(shard, socket, group, frames, |responder, frame| {
+        let id = frame.id;
+        if let Err(failure) = start(responder, frame) {
+            reply(responder, id, failure.into(), None);
+        }
+    })
+    .await;
+}
+
+#[inline]
+fn start<E: Env>(responder: &Rc<Responder<E>>, frame: Frame<'_, Request>) -> Result<(), Failure> {
+    let Frame { id, head: Request { epoch, timeout_ms, operation }, body } = frame;
+    let shard = &responder.shard;
+    if epoch > shard.epoch() {
+        shard.notice_other_epoch();
+        if operation != Operation::Describe {
+            return Err(unavailable("this node has yet to learn of the cluster's last change"));
+        }
+    }
+    let timeout = Duration::from_millis(timeout_ms.into());
+
+    match operation {
+        Operation::Get { level } => start_get(responder, id, body, Source::Level(level), timeout)?,
+        Operation::GetFrom { replica } => {
+            start_get(responder, id, body, Source::Replica(replica), timeout)?;
+        }
+        Operation::Write { level, stamping } => {
+            let row = RowRef::parse(body)?;
+            let plan = shard.plan(row.key(), Source::Level(level))?;
+            let (permit, deadline) = shard.admit(body.len(), timeout)?;
+            let (this, row) = (responder.clone(), row.to_row());
+            responder.spawn(async move {
+                let answer = this.shard.write(&plan, row.view(), stamping, deadline).await;
+                reply(&this, id, answer.unwrap_or_else(Answer::from), None);
+                drop(permit);
+            });
+        }
+        Operation::Describe => {
+            let cluster = Box::new(shard.routes().view.cluster.clone());
+            reply(responder, id, Answer::Cluster(cluster), None);
+        }
+        Operation::Admin(command) => start_admin(responder, id, *command, timeout)?,
+    }
+    Ok(())
+}
+
+#[inline]
+fn start_get<E: Env>(
+    responder: &Rc<Responder<E>>,
+    id: u64,
+    body: &[u8],
+    source: Source,
+    timeout: Duration,
+) -> Result<(), Failure> {
+    let shard = &responder.shard;
+    let key = KeyRef::parse_prefix(body)?;
+    let plan: Plan<E> = shard.plan(key, source)?;
+    if let Some(row) = shard.get_at_once(&plan, key) {
+        reply_with_row(responder, id, row);
+        return Ok(());
+    }
+
+    let (permit, deadline) = shard.admit(key.bytes().len(), timeout)?;
+    let (this, key) = (responder.clone(), Box::<[u8]>::from(key.bytes()));
+    responder.spawn(async move {
+        let key = KeyRef::parse_prefix(&key).expect("it was parsed before");
+        match this.shard.get(&plan, key, deadline).await {
+            Ok(row) => reply_with_row(&this, id, row),
+            Err(failure) => reply(&this, id, failure.into(), None),
+        }
+        drop(permit);
+    });
+    Ok(())
+}
+
+fn start_admin<E: Env>(
+    responder: &Rc<Responder<E>>,
+    id: u64,
+    command: Admin,
+    timeout: Duration,
+) -> Result<(), Failure> {
+    if let Admin::CreateTable(spec) = &command {
+        spec.validate().map_err(crate::error::invalid)?;
+    }
+    let name_bytes = if let Admin::DropTable { name } = &command { name.len() } else { 0 };
+    let (permit, deadline) = responder.shard.admit(name_bytes, timeout)?;
+    let this = responder.clone();
+    responder.spawn(async move {
+        let message = |reply| ToControl::Admin { command, deadline, reply };
+        let answer = mail::ask(&this.shard.env, &this.shard.control, message).await;
+        reply(&this, id, answer.unwrap_or_else(|| unknown("the node is stopping").into()), None);
+        drop(permit);
+    });
+    Ok(())
+}
+
+#[inline]
+fn reply_with_row<E: Env>(responder: &Responder<E>, id: u64, row: Option<Row>) {
+    let answer = if row.is_some() { Answer::Found } else { Answer::Absent };
+    reply(responder, id, answer, row.as_ref());
+}
+
+#[inline]
+fn reply<E: Env>(responder: &Responder<E>, id: u64, answer: Answer, row: Option<&Row>) {
+    let epoch = responder.shard.epoch();
+    let refusal = |failure: Failure| Reply { epoch, answer: failure.into() };
+    responder.send(id, &Reply { epoch, answer }, row, refusal);
+}

@@ -1,0 +1,115 @@
+//! Serving one framed connection, a client's or a peer's, within bounds of memory and time.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use ringkv_env::{Budget, Class, Env, Socket, Tasks};
+use ringkv_wire::Row;
+use ringkv_wire::frame::{Frame, Head};
+use ringkv_wire::limits::FRAME_BYTES_MAX;
+use ringkv_wire::message::Failure;
+
+use super::Shard;
+use crate::error::overloaded;
+use crate::transport::{Reader, TransportError, send_frame};
+
+/// No more requests are read while this much of the replies is unsent.
+const UNSENT_BYTES_MAX: usize = 1 << 20;
+/// Above this a frame needs room in a budget, on the way in and on the way out.
+const SMALL_FRAME_BYTES: usize = 64 << 10;
+/// How long the other side may take to finish a frame, or to read its replies.
+const STALL_MAX: Duration = Duration::from_secs(20);
+/// How long requests already read get to finish once a connection is ending.
+pub(super) const GRACE: Duration = Duration::from_secs(2);
+/// How many requests are started between looks at the clock.
+const FRAMES_PER_PACE: u32 = 256;
+
+/// A connection's sending side, shared with the tasks of its unfinished requests.
+pub(super) struct Responder<E: Env> {
+    pub(super) shard: Rc<Shard<E>>,
+    socket: E::Socket,
+    requests: Tasks,
+}
+
+impl<E: Env> Responder<E> {
+    pub(super) fn spawn(&self, request: impl Future<Output = ()> + 'static) {
+        self.requests.spawn(&self.shard.env, Class::Foreground, request);
+    }
+
+    /// A reply that carries a row can always be refused instead, since reading changes nothing.
+    #[inline]
+    pub(super) fn send<H: Head>(
+        &self,
+        id: u64,
+        head: &H,
+        row: Option<&Row>,
+        refusal: impl FnOnce(Failure) -> H,
+    ) {
+        let body = row.map_or(&[][..], |row| row.view().bytes());
+        if !body.is_empty()
+            && self.shard.env.unsent_bytes_total() > self.shard.limits.unsent_bytes_max
+            && body.len() + self.socket.unsent_bytes() > SMALL_FRAME_BYTES
+        {
+            return send_frame(&self.socket, id, &refusal(overloaded("replies are unsent")), &[]);
+        }
+        send_frame(&self.socket, id, head, body);
+    }
+}
+
+/// Hands each frame to `handle` until the connection ends or `group` is stopped.
+pub(super) async fn serve<E: Env, H: Head>(
+    shard: Rc<Shard<E>>,
+    socket: E::Socket,
+    group: Tasks,
+    frames: Budget,
+    handle: impl Fn(&Rc<Responder<E>>, Frame<'_, H>),
+) {
+    let responder = Rc::new(Responder { shard, socket, requests: Tasks::default() });
+    let Responder { shard, socket, requests } = &*responder;
+    match group.unless_stopped(read_frames(&responder, &frames, handle)).await {
+        None | Some(Ok(()) | Err(TransportError::Closed)) => {
+            let replies_sent = async {
+                requests.join().await;
+                socket.drained(0).await;
+            };
+            shard.env.before(shard.env.now() + GRACE, replies_sent).await;
+        }
+        Some(Err(error)) => tracing::debug!("closing a connection: {error}"),
+    }
+    socket.abort();
+}
+
+async fn read_frames<E: Env, H: Head>(
+    responder: &Rc<Responder<E>>,
+    frames: &Budget,
+    handle: impl Fn(&Rc<Responder<E>>, Frame<'_, H>),
+) -> Result<(), TransportError> {
+    let (env, socket) = (&responder.shard.env, &responder.socket);
+    let mut reader = Reader::default();
+    let mut started = 0_u32;
+    loop {
+        while let Some(frame) = reader.next(FRAME_BYTES_MAX)? {
+            handle(responder, frame);
+            if socket.unsent_bytes() > UNSENT_BYTES_MAX {
+                let drained =
+                    env.before(env.now() + STALL_MAX, socket.drained(UNSENT_BYTES_MAX / 2));
+                drained.await.ok_or(TransportError::TimedOut)?;
+            }
+            started = started.wrapping_add(1);
+            if started.is_multiple_of(FRAMES_PER_PACE) {
+                env.pace().await;
+            }
+        }
+
+        if reader.is_empty() {
+            reader.fill(socket).await?;
+            continue;
+        }
+        let _room = match reader.wanted_bytes() {
+            bytes if bytes > SMALL_FRAME_BYTES => Some(frames.take(bytes).await),
+            _ => None,
+        };
+        let rest = env.before(env.now() + STALL_MAX, reader.fill(socket));
+        rest.await.ok_or(TransportError::TimedOut)??;
+    }
+}

@@ -1,0 +1,111 @@
+//! Turning one client request into calls on a row's replicas. Native and HTTP requests meet here.
+//!
+//! `read` and `write` hold the protocols, over the two ways of calling replicas in `quorum`.
+
+mod quorum;
+mod read;
+mod round;
+mod write;
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use ringkv_env::{Env, Permit};
+use ringkv_wire::message::{Failure, FailureKind};
+use ringkv_wire::{Epoch, KeyRef, Level, NodeId, Replicas, Slice};
+
+pub(super) use self::quorum::Pace;
+use super::Shard;
+use super::outcome::MemberIndex;
+use super::peers::Routes;
+use crate::error::{invalid, overloaded, unavailable};
+
+/// What a request costs beside its key or row: its task, timers and calls.
+const REQUEST_BYTES: usize = 1024;
+
+/// Which of a row's replicas a request is about.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Source {
+    /// `None` is the table's own level.
+    Level(Option<Level>),
+    Replica(NodeId),
+}
+
+/// Where a request goes, fixed by one epoch.
+pub(super) struct Plan<E: Env> {
+    routes: Rc<Routes<E>>,
+    slice: Slice,
+    replicas: Replicas,
+    /// How many of them must answer.
+    needed: usize,
+    /// The replica that is this very shard, if one is.
+    local: Option<MemberIndex>,
+}
+
+impl<E: Env> Plan<E> {
+    fn epoch(&self) -> Epoch {
+        self.routes.view.cluster.epoch
+    }
+
+    fn quorum(&self) -> usize {
+        Level::Quorum.needed(self.replicas.len())
+    }
+}
+
+impl<E: Env> Shard<E> {
+    #[inline]
+    pub(super) fn plan(&self, key: KeyRef<'_>, source: Source) -> Result<Plan<E>, Failure> {
+        key.verify_token()?;
+        let routes = self.routes();
+        let cluster = &routes.view.cluster;
+        let table = cluster.table(key.table()).ok_or_else(|| {
+            Failure::new(
+                FailureKind::UnknownTable,
+                "the table was dropped; see `ringkv table list`",
+            )
+        })?;
+        let slice = key.token().slice();
+        let mut replicas = routes.view.ring.replicas(slice, table.spec.replicas);
+
+        let needed = match source {
+            Source::Level(level) => level.unwrap_or(table.spec.consistency).needed(replicas.len()),
+            Source::Replica(node) => {
+                replicas.retain(|member| cluster.members[usize::from(*member)].id == node);
+                1
+            }
+        };
+        if !(1..=replicas.len()).contains(&needed) {
+            return Err(match source {
+                Source::Replica(node) => invalid(format!(
+                    "node {node} holds no replica of this key; `ringkv locate` lists those that do"
+                )),
+                _ if !(1..=table.spec.replicas.into()).contains(&needed) => invalid(format!(
+                    "{needed} replicas were asked for, and the table keeps {}",
+                    table.spec.replicas
+                )),
+                _ => unavailable(format!(
+                    "{needed} replicas were asked for, and the cluster has only {} nodes",
+                    replicas.len()
+                )),
+            });
+        }
+
+        let is_here = |me: &u16| replicas.contains(me) && slice.shard(self.shards) == self.index;
+        Ok(Plan { local: routes.me.filter(is_here), routes, slice, replicas, needed })
+    }
+
+    /// Finds room for a request that has to wait, and gives its deadline.
+    #[inline]
+    pub(super) fn admit(
+        &self,
+        bytes: usize,
+        timeout: Duration,
+    ) -> Result<(Permit, Duration), Failure> {
+        Ok((self.reserve(REQUEST_BYTES + bytes)?, self.env.now() + timeout))
+    }
+
+    #[inline]
+    fn reserve(&self, bytes: usize) -> Result<Permit, Failure> {
+        self.limits.requests.try_take(bytes).ok_or_else(|| overloaded("requests are in progress"))
+    }
+}

@@ -1,0 +1,113 @@
+//! A get:
+//!
+//! 1. Take the row from one replica and digests from the others that are needed.
+//! 2. If a digest may stand for a newer version, ask again for whole rows.
+//! 3. If fewer than needed hold the newest version, store it on the rest before answering, so that
+//!    no later read can go back to an older one.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use ringkv_env::{Env, PlantedBug};
+use ringkv_wire::message::{Failure, FailureKind};
+use ringkv_wire::peer::ReplicaOperation::{Digest, Read};
+use ringkv_wire::{KeyRef, Replicas, Row, Timestamp};
+
+use super::Plan;
+use super::quorum::{Answers, Questions};
+use crate::shard::Shard;
+use crate::shard::outcome::Outcome;
+
+/// The newest version among some answers, and the replicas that hold exactly it.
+struct Verdict {
+    newest: Option<Row>,
+    holders: Replicas,
+}
+
+/// `None` if only whole rows can settle it.
+fn judge(answers: &Answers) -> Option<Verdict> {
+    let rows = answers.iter().filter_map(|(_, outcome)| match outcome {
+        Outcome::Row(row) => Some(row.clone()),
+        _ => None,
+    });
+    let newest = rows.reduce(Row::merge);
+    let mut digest = None;
+    let mut holders = Replicas::new();
+    for (member, outcome) in answers {
+        let holds = match (outcome, &newest) {
+            (Outcome::Row(row), Some(newest)) => answers.len() == 1 || row == newest,
+            (Outcome::Digest(theirs), Some(newest))
+                if theirs.timestamp < newest.view().timestamp() =>
+            {
+                false
+            }
+            (Outcome::Digest(theirs), newest) => {
+                let newest = newest.as_ref()?.view();
+                (theirs == digest.get_or_insert_with(|| newest.digest())).then_some(true)?
+            }
+            (_, newest) => newest.is_none(),
+        };
+        holders.extend(holds.then_some(*member));
+    }
+    Some(Verdict { newest, holders })
+}
+
+impl<E: Env> Shard<E> {
+    /// The answer to a get that needs only this shard's memory, with no task and no clock read.
+    #[inline]
+    pub(in crate::shard) fn get_at_once(
+        &self,
+        plan: &Plan<E>,
+        key: KeyRef<'_>,
+    ) -> Option<Option<Row>> {
+        if plan.needed > 1 || plan.local.is_none() || self.may_serve(plan.epoch(), key).is_err() {
+            return None;
+        }
+        self.engine.get_cached(key).map(|held| self.if_live(held))
+    }
+
+    pub(in crate::shard) async fn get(
+        self: &Rc<Self>,
+        plan: &Plan<E>,
+        key: KeyRef<'_>,
+        deadline: Duration,
+    ) -> Result<Option<Row>, Failure> {
+        Ok(self.if_live(self.read(plan, key, plan.needed, deadline).await?))
+    }
+
+    #[inline]
+    fn if_live(&self, row: Option<Row>) -> Option<Row> {
+        row.filter(|row| row.view().is_live(|| Timestamp(self.env.wall_micros())))
+    }
+
+    /// The newest version, which may be a tombstone, once `needed` replicas hold it.
+    pub(super) async fn read(
+        self: &Rc<Self>,
+        plan: &Plan<E>,
+        key: KeyRef<'_>,
+        needed: usize,
+        deadline: Duration,
+    ) -> Result<Option<Row>, Failure> {
+        let mut verdict = None;
+        for questions in [Questions { first: Read, others: Digest }, Questions::same(Read)] {
+            verdict = judge(&self.gather(plan, key, questions, needed, deadline).await?);
+            if verdict.is_some() {
+                break;
+            }
+        }
+        let Verdict { newest, holders } =
+            verdict.ok_or_else(|| crate::error::unavailable("a replica withheld its row"))?;
+
+        if let Some(row) = &newest
+            && holders.len() < needed
+            && !self.env.has_bug(PlantedBug::SkipReadRepair)
+        {
+            let repair = self.store(plan, row.view(), &holders, needed, deadline).await;
+            repair.map_err(|failure| {
+                let message = format!("the replicas differ and could not be repaired: {failure}");
+                Failure::new(FailureKind::Unavailable, message)
+            })?;
+        }
+        Ok(newest)
+    }
+}

@@ -1,0 +1,111 @@
+//! A put or a delete, which is a put of a tombstone:
+//!
+//! 1. Vet the timestamp against this node's clock.
+//! 2. Check that no quorum holds another version at or above it. Otherwise a client with a slow
+//!    clock would be told "done" for a write that loses to one finished before it began.
+//! 3. Send the row to every replica, and answer when enough have synced it.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use ringkv_env::{Env, PlantedBug};
+use ringkv_wire::message::{Answer, Failure, Stamping};
+use ringkv_wire::peer::ReplicaOperation;
+use ringkv_wire::{RowRef, Timestamp};
+
+use super::Plan;
+use super::quorum::Questions;
+use crate::error::invalid;
+use crate::shard::Shard;
+use crate::shard::outcome::Outcome;
+
+impl<E: Env> Shard<E> {
+    pub(in crate::shard) async fn write(
+        self: &Rc<Self>,
+        plan: &Plan<E>,
+        row: RowRef<'_>,
+        stamping: Stamping,
+        deadline: Duration,
+    ) -> Result<Answer, Failure> {
+        if row.terms().next().is_some() {
+            return Err(invalid("this version of ringkv keeps no indexes, so rows take no terms"));
+        }
+        if let Some(node_time) = self.clock_objection(row.timestamp(), stamping)? {
+            return Ok(Answer::ClockSkew { node_time });
+        }
+
+        let checked = match stamping {
+            Stamping::Fresh | Stamping::Repeated => {
+                plan.needed >= plan.quorum() && !self.env.has_bug(PlantedBug::SkipCheck)
+            }
+            Stamping::Raised => false,
+            // Not to restamp it, but to tell the caller if it loses.
+            Stamping::Caller => true,
+        };
+        if checked && let Some(highest) = self.check(plan, row, deadline).await? {
+            if stamping != Stamping::Caller {
+                return Ok(Answer::Stale { highest });
+            }
+            // Boxed because it is rare, and would triple the size of every write's task.
+            if Box::pin(self.is_superseded(plan, row, deadline)).await? {
+                return Ok(Answer::Superseded);
+            }
+        }
+
+        self.store(plan, row, &[], plan.needed, deadline).await?;
+        Ok(Answer::Done)
+    }
+
+    /// This node's time, if the library must correct its clock by it.
+    fn clock_objection(
+        &self,
+        timestamp: Timestamp,
+        stamping: Stamping,
+    ) -> Result<Option<Timestamp>, Failure> {
+        let (now, tolerance) = (self.env.wall_micros(), self.max_clock_skew);
+        let too_far = Duration::from_micros(timestamp.0.abs_diff(now)) > tolerance;
+        match stamping {
+            _ if !too_far => Ok(None),
+            Stamping::Raised => Ok(None),
+            Stamping::Repeated | Stamping::Caller if timestamp.0 < now => Ok(None),
+            Stamping::Fresh | Stamping::Repeated => Ok(Some(Timestamp(now))),
+            Stamping::Caller => Err(invalid(format!(
+                "timestamp {timestamp} is more than {tolerance:?} ahead of the node's clock, {now}; timestamps are microseconds since 1970"
+            ))),
+        }
+    }
+
+    /// The highest timestamp of another version at or above this row's, if there is one. It hears
+    /// from as many replicas as the write needs, so one that cannot succeed is refused unsent.
+    async fn check(
+        self: &Rc<Self>,
+        plan: &Plan<E>,
+        row: RowRef<'_>,
+        deadline: Duration,
+    ) -> Result<Option<Timestamp>, Failure> {
+        let questions = Questions::same(ReplicaOperation::Check(row.timestamp()));
+        let answers = self.gather(plan, row.key(), questions, plan.needed, deadline).await?;
+        let rivals = answers.iter().filter_map(|(_, outcome)| match outcome {
+            Outcome::Digest(held) if held.timestamp > row.timestamp() || *held != row.digest() => {
+                Some(held.timestamp)
+            }
+            _ => None,
+        });
+        Ok(rivals.max())
+    }
+
+    /// Whether a version that wins over this row is synced on a quorum.
+    async fn is_superseded(
+        self: &Rc<Self>,
+        plan: &Plan<E>,
+        row: RowRef<'_>,
+        deadline: Duration,
+    ) -> Result<bool, Failure> {
+        match self.read(plan, row.key(), plan.needed.max(plan.quorum()), deadline).await {
+            Ok(held) => Ok(held.is_some_and(|held| held.view().wins_over(row))),
+            // A write below a quorum must not need one.
+            Err(_) if plan.needed < plan.quorum() => Ok(false),
+            Err(failure) => Err(failure),
+        }
+    }
+}

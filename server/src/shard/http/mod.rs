@@ -1,0 +1,97 @@
+//! HTTP/1.1 on hyper. `kv` calls the same coordinator as the native protocol.
+
+mod guard;
+mod kv;
+mod parameters;
+mod problem;
+mod stream;
+
+use std::cell::Cell;
+use std::convert::Infallible;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::body::{Body, Incoming};
+use hyper::header::{self, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, StatusCode};
+use ringkv_env::{Env, Socket, Tasks};
+
+use self::problem::Problem;
+use self::stream::Stream;
+use super::Shard;
+use super::connection::GRACE;
+
+type Response = hyper::Response<Full<Bytes>>;
+
+/// A connection that finishes no request for one to two of these is closed.
+const IDLE: Duration = Duration::from_secs(60);
+/// Room for a key and a sort key at their limits, fully percent-encoded, and ordinary headers.
+const HEAD_BYTES_MAX: usize = 128 << 10;
+
+pub(super) async fn serve<E: Env>(
+    shard: Rc<Shard<E>>,
+    socket: E::Socket,
+    group: Tasks,
+    on_loopback: bool,
+) {
+    let (env, active, refused_upload) = (&shard.env, Cell::new(false), Cell::new(false));
+    let service = service_fn(|request: Request<Incoming>| async {
+        let has_body = !request.body().is_end_stream();
+        let routed = route(&shard, request, on_loopback).await;
+        refused_upload.set(has_body && routed.is_err());
+        let mut response = routed.unwrap_or_else(Problem::into_response);
+        // Stored bytes must never be taken for a page or a script.
+        let nosniff = HeaderValue::from_static("nosniff");
+        response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, nosniff);
+        active.set(true);
+        Ok::<_, Infallible>(response)
+    });
+    let mut options = http1::Builder::new();
+    options.half_close(true).title_case_headers(true).max_buf_size(HEAD_BYTES_MAX);
+    let mut connection = pin!(options.serve_connection(Stream::new(&socket), service));
+
+    let until_idle = async {
+        while env.before(env.now() + IDLE, connection.as_mut()).await.is_none() && active.take() {}
+    };
+    if group.unless_stopped(until_idle).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        env.before(env.now() + GRACE, connection).await;
+    }
+    let linger = async {
+        socket.drained(0).await;
+        // Closing on a client that is still uploading would reset it before it reads the refusal.
+        while refused_upload.get() && matches!(socket.receive(&mut Vec::new()).await, Ok(1..)) {}
+    };
+    env.before(env.now() + GRACE, linger).await;
+}
+
+async fn route<E: Env>(
+    shard: &Rc<Shard<E>>,
+    request: Request<Incoming>,
+    on_loopback: bool,
+) -> Result<Response, Problem> {
+    match request.uri().path() {
+        // A node accepts connections only once it is a full member with its log replayed.
+        "/health" | "/ready" => match *request.method() {
+            Method::GET | Method::HEAD => Ok(respond(StatusCode::OK, "text/plain", "ok\n".into())),
+            _ => Err(Problem::method_not_allowed("GET, HEAD")),
+        },
+        path if path.starts_with(kv::PREFIX) => {
+            guard::refuse_web_pages(request.headers(), on_loopback)?;
+            kv::handle(shard, request).await
+        }
+        _ => Err(Problem::not_found("no such route; use /kv/{key}, /health or /ready")),
+    }
+}
+
+fn respond(status: StatusCode, content_type: &'static str, body: Bytes) -> Response {
+    let mut response = Response::new(Full::new(body));
+    *response.status_mut() = status;
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}

@@ -1,0 +1,76 @@
+//! This shard's way to every other shard in the cluster, its own node's included.
+//!
+//! It owns the links and their tasks, and calls only `transport`.
+
+mod link;
+mod peer;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ringkv_env::{Env, Tasks};
+
+use self::peer::Peer;
+use super::outcome::MemberIndex;
+use crate::transport::Identity;
+use crate::view::View;
+
+/// What all of a shard's links share.
+pub(super) struct Dialler<E> {
+    env: E,
+    identity: Identity,
+    tasks: Tasks,
+    /// The bound on one link's unsent bytes.
+    link_bytes_max: usize,
+}
+
+impl<E> Dialler<E> {
+    pub(super) fn new(env: E, identity: Identity, queue_bytes_max: usize) -> Rc<Self> {
+        // One frozen peer must leave most of the shard's room for unsent bytes to the others.
+        Rc::new(Self {
+            env,
+            identity,
+            tasks: Tasks::default(),
+            link_bytes_max: queue_bytes_max / 3,
+        })
+    }
+}
+
+/// An epoch, with a peer for each of its members.
+pub(super) struct Routes<E: Env> {
+    pub(super) view: Arc<View>,
+    /// This node's place among the members.
+    pub(super) me: Option<MemberIndex>,
+    peers: Vec<Rc<Peer<E>>>,
+    dialler: Rc<Dialler<E>>,
+}
+
+impl<E: Env> Routes<E> {
+    pub(super) fn new(dialler: Rc<Dialler<E>>, view: Arc<View>) -> Self {
+        Self::reusing(&[], dialler, view)
+    }
+
+    /// The routes of a later epoch, which keep the links that still lead to the right place.
+    pub(super) fn advance(&self, view: Arc<View>) -> Self {
+        Self::reusing(&self.peers, self.dialler.clone(), view)
+    }
+
+    fn reusing(known: &[Rc<Peer<E>>], dialler: Rc<Dialler<E>>, view: Arc<View>) -> Self {
+        let members = &view.cluster.members;
+        let me = members.iter().position(|member| member.id == dialler.identity.node);
+        let peers = members.iter().map(|member| {
+            let reused = known.iter().find(|peer| peer.leads_to(member)).cloned();
+            reused.unwrap_or_else(|| Peer::new(dialler.clone(), member.clone()))
+        });
+        Self { me: me.map(|index| index as MemberIndex), peers: peers.collect(), dialler, view }
+    }
+
+    #[inline]
+    pub(super) fn peer(&self, member: MemberIndex) -> &Rc<Peer<E>> {
+        &self.peers[usize::from(member)]
+    }
+
+    pub(super) fn link_tasks(&self) -> &Tasks {
+        &self.dialler.tasks
+    }
+}

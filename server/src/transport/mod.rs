@@ -1,0 +1,67 @@
+//! Frames over sockets, and the handshakes that open a connection. It calls only `Env` and `wire`.
+
+mod handshake;
+mod reader;
+mod secret;
+
+use std::io;
+
+use ringkv_env::Socket;
+use ringkv_wire::frame::{self, FrameError, Head};
+use ringkv_wire::handshake::HandshakeError;
+use ringkv_wire::limits::FRAME_BYTES_MAX;
+
+pub(crate) use self::handshake::{Identity, Port, admit, dial_client, dial_peer};
+pub(crate) use self::reader::Reader;
+pub use self::secret::Secret;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum TransportError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("the connection was closed")]
+    Closed,
+    #[error("it did not answer in time")]
+    TimedOut,
+    #[error(transparent)]
+    Frame(#[from] FrameError),
+    #[error(transparent)]
+    Handshake(#[from] HandshakeError),
+    #[error("{0}")]
+    Refused(String),
+    #[error("the cluster secrets differ; pass the cluster.secret of a member as --secret-file")]
+    WrongSecret,
+}
+
+/// A socket with whatever has been read from it but not yet used.
+pub(crate) struct Connection<S> {
+    pub(crate) socket: S,
+    pub(crate) reader: Reader,
+}
+
+#[inline]
+pub(crate) fn send_frame(socket: &impl Socket, id: u64, head: &impl Head, body: &[u8]) {
+    socket.send(|out| frame::encode(out, id, head, body));
+}
+
+impl<S: Socket> Connection<S> {
+    pub(crate) fn new(socket: S) -> Self {
+        Self { socket, reader: Reader::default() }
+    }
+
+    /// Waits for the next frame, whose body is of no interest.
+    pub(crate) async fn receive<H: Head>(&mut self, bytes_max: usize) -> Result<H, TransportError> {
+        loop {
+            if let Some(frame) = self.reader.next(bytes_max)? {
+                return Ok(frame.head);
+            }
+            self.reader.fill(&self.socket).await?;
+        }
+    }
+
+    /// One request and its reply, on a connection that carries one at a time.
+    pub(crate) async fn call<H: Head>(&mut self, request: &impl Head) -> Result<H, TransportError> {
+        send_frame(&self.socket, 0, request, &[]);
+        self.receive(FRAME_BYTES_MAX).await
+    }
+}

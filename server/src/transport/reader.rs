@@ -1,0 +1,73 @@
+//! Cutting a socket's bytes into frames, which are read where they lie.
+
+use ringkv_env::Socket;
+use ringkv_wire::frame::{self, Decoded, Frame, FrameError, Head};
+use ringkv_wire::handshake::{HandshakeError, decode_opening};
+
+use super::TransportError;
+
+#[derive(Default)]
+pub(crate) struct Reader {
+    buffer: Vec<u8>,
+    consumed: usize,
+    /// How long the frame after `consumed` is known to be at least.
+    wanted: usize,
+}
+
+impl Reader {
+    /// The next frame, or `None` when it is time to [`Reader::fill`].
+    #[inline]
+    pub(crate) fn next<H: Head>(
+        &mut self,
+        bytes_max: usize,
+    ) -> Result<Option<Frame<'_, H>>, FrameError> {
+        self.take(|bytes| frame::decode(bytes, bytes_max))
+    }
+
+    /// As [`Reader::next`], for the first frame of a connection.
+    pub(super) fn opening<H: Head>(&mut self) -> Result<Option<Frame<'_, H>>, HandshakeError> {
+        self.take(decode_opening)
+    }
+
+    #[inline]
+    fn take<'a, H, E>(
+        &'a mut self,
+        decode: impl FnOnce(&'a [u8]) -> Result<Decoded<'a, H>, E>,
+    ) -> Result<Option<Frame<'a, H>>, E> {
+        match decode(&self.buffer[self.consumed..])? {
+            Decoded::Complete { frame, bytes } => {
+                self.consumed += bytes;
+                Ok(Some(frame))
+            }
+            Decoded::Incomplete { bytes } => {
+                self.wanted = bytes;
+                Ok(None)
+            }
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.consumed == self.buffer.len()
+    }
+
+    /// How much the next [`Reader::fill`] will hold.
+    pub(crate) fn wanted_bytes(&self) -> usize {
+        self.wanted
+    }
+
+    /// Receives until another try at a frame can get further. Dropping it loses nothing.
+    pub(crate) async fn fill(&mut self, socket: &impl Socket) -> Result<(), TransportError> {
+        self.buffer.drain(..std::mem::take(&mut self.consumed));
+        if !self.buffer.is_empty() {
+            self.buffer.reserve(self.wanted.saturating_sub(self.buffer.len()));
+        }
+        loop {
+            if socket.receive(&mut self.buffer).await? == 0 {
+                return Err(TransportError::Closed);
+            }
+            if self.buffer.len() >= self.wanted {
+                return Ok(());
+            }
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! The `ringkv` binary as users run it: real processes, sockets and files.
+
+#![allow(clippy::disallowed_methods, reason = "these tests face the real world")]
+
+mod cluster;
+mod frames;
+mod harness;
+mod http;
+mod startup;
