@@ -1,0 +1,73 @@
+//! A world with nodes and clients in it.
+
+use std::cell::RefCell;
+
+use futures_util::future::join_all;
+use ringkv_sim_world::World;
+
+use crate::{Client, Node, Paths, Probe};
+
+pub struct Testbed<'a> {
+    pub world: &'a World,
+    pub paths: Paths,
+    nodes: RefCell<Vec<Node>>,
+}
+
+impl<'a> Testbed<'a> {
+    pub fn new(world: &'a World) -> Self {
+        Self { world, paths: Paths::default(), nodes: RefCell::default() }
+    }
+
+    pub fn nodes(&self) -> Vec<Node> {
+        self.nodes.borrow().clone()
+    }
+
+    /// A node with one to three shards that is not started. It will found a cluster, unless it is
+    /// given one to join.
+    pub fn add_node(&self, sponsor: Option<&Node>) -> Node {
+        let node = Node::new(self.world.add_machine(), self.draw_shards());
+        node.config().join = sponsor.map(Node::invitation);
+        self.nodes.borrow_mut().push(node.clone());
+        node
+    }
+
+    pub(crate) fn draw_shards(&self) -> u16 {
+        self.world.random().within(1..=3) as u16
+    }
+
+    /// A new cluster, whose founder is joined by all the other nodes at once.
+    pub async fn form(&self, count: usize) -> Vec<Node> {
+        let founder = self.add_node(None);
+        founder.serve().await.expect("a node can found a cluster");
+        let joiners = (1..count).map(|_| self.add_node(Some(&founder)));
+        let nodes: Vec<_> = [founder.clone()].into_iter().chain(joiners).collect();
+        for joined in join_all(nodes.iter().map(Node::serve)).await {
+            joined.expect("a node can join an empty cluster");
+        }
+        nodes
+    }
+
+    /// A client on a machine of its own, that knows every node's address.
+    pub fn client(&self) -> Client {
+        let seeds = self.nodes().iter().map(Node::address).collect();
+        Client::new(self.world.add_machine(), seeds, self.paths.clone())
+    }
+
+    pub async fn probe(&self, node: &Node) -> Probe {
+        Probe::open(&self.world.add_machine().core(), node.address()).await.expect("it serves")
+    }
+
+    /// Ends all faults of links, drives and processes, and waits until every node serves.
+    pub async fn heal(&self) {
+        self.world.network().heal_all();
+        let revive = async |node: Node| {
+            node.machine().drive().heal();
+            node.machine().resume();
+            // A start that was under way may already have met a failing disk.
+            if node.serve().await.is_err() {
+                node.serve().await.expect("a node starts once all is healed");
+            }
+        };
+        join_all(self.nodes().into_iter().map(revive)).await;
+    }
+}

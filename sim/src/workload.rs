@@ -1,0 +1,125 @@
+//! Clients that put, get and delete a few hot keys, and write down all that they see.
+
+use std::cell::{Cell, RefCell};
+use std::time::Duration;
+
+use ringkv_client::core::{Output, Request, TIMEOUT_DEFAULT};
+use ringkv_client::{ErrorKind, GetOptions, Level, WriteOptions};
+use ringkv_sim_world::World;
+
+use crate::{Action, Client, History, Outcome, spread};
+
+/// Each unknown delete doubles the checker's search, and could excuse one lost write.
+const OPEN_DELETES_PER_KEY_MAX: usize = 3;
+/// A value is its number, repeated. The longest span several blocks and segments of a stream.
+const VALUE_REPEATS: [usize; 8] = [1, 1, 1, 2, 12, 12, 200, 1100];
+const PAUSE_MIN: Duration = Duration::from_micros(20);
+const TIMEOUT_MIN: Duration = Duration::from_millis(2);
+const TIMEOUT_MAX: Duration = Duration::from_secs(1);
+
+pub(crate) struct Workload<'a> {
+    world: &'a World,
+    keys: usize,
+    pause_max: Duration,
+    history: RefCell<History>,
+    values: Cell<u64>,
+    /// By key: deletes that are out or ended as unknown.
+    open_deletes: Vec<Cell<usize>>,
+}
+
+fn value_bytes(value: u64) -> Vec<u8> {
+    value.to_le_bytes().repeat(VALUE_REPEATS[value as usize % VALUE_REPEATS.len()])
+}
+
+fn value_number(bytes: &[u8]) -> u64 {
+    let value = u64::from_le_bytes(*bytes.first_chunk().expect("a value was cut short"));
+    assert!(bytes == value_bytes(value), "value {value} came back changed");
+    value
+}
+
+impl<'a> Workload<'a> {
+    pub(crate) fn new(world: &'a World, keys: usize, pause_max: Duration) -> Self {
+        let (history, values) = Default::default();
+        Self { world, keys, pause_max, history, values, open_deletes: vec![Cell::new(0); keys] }
+    }
+
+    pub(crate) fn into_history(self) -> History {
+        self.history.into_inner()
+    }
+
+    /// Makes random calls one after another, until `end`.
+    pub(crate) async fn run(&self, number: usize, client: &Client, end: Duration) {
+        let random = self.world.random();
+        while self.world.now() < end {
+            let key = random.within(0..=self.keys - 1);
+            let action = match random.within(0..=9) {
+                0 if self.open_deletes[key].get() < OPEN_DELETES_PER_KEY_MAX => Action::Delete,
+                0..=3 => self.next_put(),
+                _ => Action::Get,
+            };
+            let level = if random.one_in(8) { Level::All } else { Level::Quorum };
+            let timeout = spread(random, TIMEOUT_MIN, TIMEOUT_MAX).max(self.pause_max);
+            self.perform((number, client), key, action, level, timeout).await;
+            self.world.sleep(spread(random, PAUSE_MIN, self.pause_max)).await;
+        }
+    }
+
+    /// Reads, writes and reads every key at ALL. Each step may be repeated until `deadline`.
+    pub(crate) async fn visit_every_key(&self, number: usize, client: &Client, deadline: Duration) {
+        for key in 0..self.keys {
+            for writes in [false, true, false] {
+                loop {
+                    let action = if writes { self.next_put() } else { Action::Get };
+                    let call =
+                        self.perform((number, client), key, action, Level::All, TIMEOUT_DEFAULT);
+                    let Some(error) = call.await else { break };
+                    let late = self.world.now() > deadline;
+                    assert!(!late, "all is healed, yet {action:?} of key {key} fails: {error}");
+                }
+            }
+        }
+    }
+
+    fn next_put(&self) -> Action {
+        self.values.update(|values| values + 1);
+        Action::Put(self.values.get())
+    }
+
+    async fn perform(
+        &self,
+        (number, client): (usize, &Client),
+        key_number: usize,
+        action: Action,
+        level: Level,
+        timeout: Duration,
+    ) -> Option<ringkv_client::Error> {
+        let (key, level) = (format!("key{key_number}").into_bytes(), Some(level));
+        let (key, options) = (&key[..], WriteOptions { level, ..Default::default() });
+        let request = match action {
+            Action::Get => {
+                Request::Get { key, options: GetOptions { level, ..Default::default() } }
+            }
+            Action::Put(value) => Request::Put { key, value: &value_bytes(value), options },
+            Action::Delete => Request::Delete { key, options },
+        };
+        let deletes = usize::from(action == Action::Delete);
+        self.open_deletes[key_number].update(|open| open + deletes);
+        let call = self.history.borrow_mut().call(self.world.now(), number, key_number, action);
+        let result = client.call_within(timeout, request).await;
+        let outcome = match &result {
+            Ok(Output::Found(entry)) => Outcome::Read(Some(value_number(&entry.value))),
+            Ok(Output::Absent) => Outcome::Read(None),
+            Ok(Output::Written(_)) => Outcome::Written,
+            Err(error) if error.kind() == ErrorKind::Refused => Outcome::Refused,
+            Err(error) if error.kind() == ErrorKind::Unknown && action != Action::Get => {
+                Outcome::Unknown
+            }
+            other => panic!("{action:?} of key {key_number} ended as {other:?}"),
+        };
+        self.history.borrow_mut().finish(self.world.now(), call, outcome);
+        if outcome != Outcome::Unknown {
+            self.open_deletes[key_number].update(|open| open - deletes);
+        }
+        result.err()
+    }
+}

@@ -1,0 +1,120 @@
+//! The answer to a write is never false, and reads never go back.
+
+use futures_lite::future::zip;
+use ringkv_client::{ErrorKind, Level, WriteOptions};
+use ringkv_sim::Path;
+use ringkv_wire::Timestamp;
+use ringkv_wire::message::{Answer, FailureKind, Operation, Stamping};
+
+use crate::*;
+
+fn stamped(micros: u64, level: Level) -> WriteOptions<'static> {
+    WriteOptions { timestamp: Some(Timestamp(micros)), ..write_at(level) }
+}
+
+#[test]
+fn a_write_whose_answer_is_lost_is_unknown() {
+    scenario(10, async |bed| {
+        let (nodes, client) = three_nodes(bed).await;
+        client.put("k", "old").await.unwrap();
+        nodes.iter().for_each(|node| bed.world.network().cut(node.machine(), client.machine()));
+        assert_eq!(kind(client.put("k", "new").await), Some(ErrorKind::Unknown));
+        assert_holds(bed.client().get("k").await, "new");
+    });
+}
+
+#[test]
+fn a_write_whose_replicas_cannot_acknowledge_is_unknown() {
+    scenario(10, async |bed| {
+        let ([a, b, c], client) = three_nodes(bed).await;
+        let mut probe = bed.probe(&a).await;
+        let write = |level| Operation::Write { level: Some(level), stamping: Stamping::Raised };
+        let warm_up = probe.call(write(Level::All), row(&a, "k", b"old").view().bytes()).await;
+        assert_eq!(warm_up, Ok(Answer::Done));
+
+        [b, c].iter().for_each(|node| bed.world.network().cut(node.machine(), a.machine()));
+        let answer = probe.call(write(Level::Quorum), row(&a, "k", b"new").view().bytes()).await;
+        assert!(matches!(answer, Ok(Answer::Failed(it)) if it.kind == FailureKind::Unknown));
+        a.kill();
+        assert_holds(client.get("k").await, "new");
+    });
+}
+
+#[test]
+fn a_write_without_a_quorum_is_refused_and_never_read() {
+    scenario(10, async |bed| {
+        let ([_, b, c], client) = three_nodes(bed).await;
+        [b, c].iter().for_each(Node::kill);
+        assert_eq!(kind(client.put("k", "refused").await), Some(ErrorKind::Refused));
+        bed.heal().await;
+        assert_eq!(client.get_with("k", read_at(Level::All)).await, Ok(None));
+    });
+}
+
+/// Leaves "v2" on the first node alone and "v1" on the others, with the third down.
+async fn diverge(bed: &Testbed<'_>, options: WriteOptions<'_>) -> ([Node; 3], Client) {
+    let ([a, b, c], client) = three_nodes(bed).await;
+    client.put_with("k", "v1", stamped(1, Level::All)).await.unwrap();
+    zip(b.stop(), c.stop()).await;
+    client.put_with("k", "v2", options).await.unwrap();
+    b.serve().await.unwrap();
+    ([a, b, c], client)
+}
+
+#[test]
+fn quorum_reads_never_go_backwards() {
+    scenario(10, async |bed| {
+        let ([a, b, c], client) = diverge(bed, write_at(Level::One)).await;
+        assert_holds(client.get("k").await, "v2");
+        [&a, &b].into_iter().for_each(Node::power_cut);
+        assert_eq!(zip(b.serve(), c.serve()).await, (Ok(()), Ok(())));
+        assert_holds(client.get("k").await, "v2");
+    });
+}
+
+#[test]
+fn superseded_means_that_the_winner_is_synced_on_a_quorum() {
+    scenario(10, async |bed| {
+        let ([a, b, c], client) = diverge(bed, stamped(20, Level::One)).await;
+        let late = client.put_with("k", "late", stamped(10, Level::Quorum)).await;
+        assert_eq!(kind(late), Some(ErrorKind::Superseded));
+        [&a, &b].into_iter().for_each(Node::power_cut);
+        assert_eq!(zip(b.serve(), c.serve()).await, (Ok(()), Ok(())));
+        assert_holds(client.get("k").await, "v2");
+
+        client.put_with("k", "v3", stamped(21, Level::Quorum)).await.unwrap();
+        assert_holds(client.get("k").await, "v3");
+    });
+}
+
+#[test]
+fn a_future_timestamp_cannot_freeze_a_key() {
+    scenario(5, async |bed| {
+        let (_, client) = three_nodes(bed).await;
+        let nanoseconds = client.machine().wall_micros() * 1000;
+        let error = client.put_with("k", "x", stamped(nanoseconds, Level::All)).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Invalid);
+        assert!(["microseconds", "5s"].iter().all(|it| error.to_string().contains(it)), "{error}");
+        assert_eq!(client.get("k").await, Ok(None));
+
+        let a_year_ahead = bed.client();
+        a_year_ahead.machine().set_clock_skew(365 * 86_400_000_000);
+        a_year_ahead.put("k", "ahead").await.unwrap();
+        assert!(bed.paths.count(Path::ClockCorrection) > 0);
+        let now = client.machine().wall_micros();
+        client.put_with("k", "now", stamped(now, Level::Quorum)).await.unwrap();
+        assert_holds(client.get("k").await, "now");
+    });
+}
+
+#[test]
+fn a_client_whose_clock_is_behind_still_overwrites() {
+    scenario(5, async |bed| {
+        let ((_, ahead), behind) = (three_nodes(bed).await, bed.client());
+        ahead.machine().set_clock_skew(4_000_000);
+        behind.machine().set_clock_skew(-4_000_000);
+        ahead.put("k", "first").await.unwrap();
+        behind.put("k", "second").await.unwrap();
+        assert_holds(ahead.get("k").await, "second");
+    });
+}

@@ -1,0 +1,157 @@
+//! Who may become a member, and who may speak for one.
+
+use futures_lite::future::{or, zip};
+use futures_util::future::join_all;
+use ringkv_sim::Probe;
+use ringkv_wire::Cluster;
+use ringkv_wire::handshake::{Hello, Purpose};
+
+use crate::*;
+
+async fn cluster_of(bed: &Testbed<'_>, node: &Node) -> Cluster {
+    bed.probe(node).await.describe().await.unwrap()
+}
+
+async fn assert_refused(node: &Node, reason: &str) {
+    let error = node.serve().await.unwrap_err();
+    assert!(error.contains(reason), "{error}");
+}
+
+#[test]
+fn a_join_racing_with_the_first_writes_loses_none_that_was_acknowledged() {
+    let joined = scenario(150, async |bed| {
+        let random = bed.world.random();
+        let nodes = bed.form(random.within(1..=4)).await;
+        let (client, joiner) = (bed.client(), bed.add_node(Some(random.pick(&nodes))));
+        let first_write = random.duration(Duration::ZERO..=25 * MILLISECOND);
+        let write = async |number: usize| {
+            bed.world.sleep(first_write + random.duration(Duration::ZERO..=MILLISECOND)).await;
+            let key = format!("key-{number}");
+            client.put(&key, "value").await.is_ok().then_some(key)
+        };
+        let (joined, keys) = zip(joiner.serve(), join_all((0..8).map(write))).await;
+        assert!(joined.as_ref().err().is_none_or(|error| error.contains("holds data")));
+        let keys: Vec<_> = keys.into_iter().flatten().collect();
+        assert!(!keys.is_empty());
+
+        // A write on too few of its present owners shows when one of them is away.
+        if nodes.len() + usize::from(joined.is_ok()) >= 3 {
+            random.pick(&nodes).kill();
+        }
+        for key in keys {
+            assert_holds(client.get(&key).await, "value");
+        }
+        joined.is_ok()
+    });
+    assert_reached(joined.iter().copied());
+    assert_reached(joined.iter().map(|joined| !joined));
+}
+
+#[test]
+fn a_joiner_or_its_sponsor_dying_in_mid_join_blocks_the_cluster_only_briefly() {
+    let waits = scenario(60, async |bed| {
+        let (([a, b, _], client), random) = (three_nodes(bed).await, bed.world.random());
+        let (joiner, mut probe) = (bed.add_node(Some(&a)), bed.probe(&b).await);
+        joiner.start();
+        let admitted = async { while probe.describe().await.unwrap().joiner().is_none() {} };
+        or(admitted, bed.world.sleep(random.duration(MILLISECOND..=100 * MILLISECOND))).await;
+        bed.world.sleep(random.duration(Duration::ZERO..=3 * MILLISECOND)).await;
+        let victims = [vec![&a], vec![&joiner], vec![&a, &joiner]];
+        random.pick(&victims).iter().for_each(|victim| victim.power_cut());
+
+        let start = bed.world.now();
+        while let Err(error) = client.put("k", "value").await {
+            assert!(bed.world.now() - start < 15 * SECOND, "{error}");
+        }
+        let waited = bed.world.now() - start;
+        assert_holds(client.get("k").await, "value");
+        waited
+    });
+    println!("the longest wait was {:?}", waits.iter().max().unwrap());
+    assert_reached(waits.iter().map(|&waited| waited > SECOND));
+}
+
+#[test]
+fn a_cluster_that_holds_data_refuses_a_joiner() {
+    scenario(5, async |bed| {
+        let ([a, ..], client) = three_nodes(bed).await;
+        client.put("k", "value").await.unwrap();
+        let before = cluster_of(bed, &a).await;
+        assert_refused(&bed.add_node(Some(&a)), "holds data").await;
+        assert_eq!(cluster_of(bed, &a).await, before);
+        assert_holds(client.get("k").await, "value");
+    });
+}
+
+#[test]
+fn a_wrong_secret_is_refused() {
+    scenario(5, async |bed| {
+        let founder = &bed.form(1).await[0];
+        let joiner = bed.add_node(Some(founder));
+        joiner.config().join.as_mut().unwrap().secret = "7".repeat(64).parse().unwrap();
+        assert_refused(&joiner, "secret").await;
+        assert_eq!(cluster_of(bed, founder).await.members.len(), 1);
+    });
+}
+
+#[test]
+fn an_unreachable_sponsor_never_causes_a_new_cluster() {
+    scenario(5, async |bed| {
+        let founder = &bed.form(1).await[0];
+        let joiner = bed.add_node(Some(founder));
+        founder.kill();
+        assert_refused(&joiner, "--join").await;
+        bed.heal().await;
+        assert_eq!(cluster_of(bed, &joiner).await.id, cluster_of(bed, founder).await.id);
+    });
+}
+
+#[test]
+fn two_clusters_do_not_merge() {
+    scenario(5, async |bed| {
+        let (a, b) = (&bed.form(1).await[0], &bed.form(1).await[0]);
+        let before = zip(cluster_of(bed, a), cluster_of(bed, b)).await;
+        b.stop().await;
+        b.config().join = Some(a.invitation());
+        b.serve().await.unwrap();
+        for (node, own, other) in [(a, &before.0, &before.1), (b, &before.1, &before.0)] {
+            let purpose = Purpose::Control { challenge: [0; 16] };
+            let hello = Hello { cluster: Some(own.id), node: None, purpose };
+            let (env, address) = (node.machine().core(), other.members[0].peer_address);
+            let refusal = Probe::greet(&env, address, &hello).await.err().unwrap();
+            assert!(refusal.contains("another cluster"), "{refusal}");
+        }
+        assert_eq!(zip(cluster_of(bed, a), cluster_of(bed, b)).await, before);
+
+        // A client that was given both addresses keeps to the cluster that it met first.
+        let client = bed.client();
+        client.put("k", "value").await.unwrap();
+        let fails_without = async |node: &Node| {
+            node.stop().await;
+            let failed = assert_holds_or_fails(client.get("k").await, "value");
+            node.serve().await.unwrap();
+            failed
+        };
+        assert_ne!(fails_without(a).await, fails_without(b).await);
+    });
+}
+
+#[test]
+fn a_wiped_node_never_answers_for_its_old_self() {
+    scenario(10, async |bed| {
+        let ([a, b, c], client) = three_nodes(bed).await;
+        c.stop().await;
+        client.put("k", "value").await.unwrap();
+        a.wipe();
+        c.serve().await.unwrap();
+        a.config().join = Some(b.invitation());
+        assert_refused(&a, "an empty directory is a new node").await;
+
+        a.config().join = None;
+        a.serve().await.unwrap();
+        b.stop().await;
+        assert_eq!(kind(client.get("k").await), Some(ErrorKind::Refused));
+        b.serve().await.unwrap();
+        assert_holds(client.get("k").await, "value");
+    });
+}

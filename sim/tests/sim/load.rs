@@ -1,0 +1,156 @@
+//! One slow party sets neither the latency nor the memory of the rest. Times are virtual.
+
+use allocation_counter::measure;
+use futures_util::future::join_all;
+use ringkv_env::Socket;
+use ringkv_wire::message::{Answer, FailureKind, Operation, Stamping};
+
+use crate::*;
+
+/// A healthy request takes about two milliseconds, and the slow party a second or for ever.
+const LATENCY_MAX: Duration = Duration::from_millis(20);
+/// A client must first notice that the node which it chose is silent.
+const FAILOVER_MAX: Duration = Duration::from_millis(150);
+const GET: Operation = Operation::Get { level: None };
+const PUT: Operation = Operation::Write { level: None, stamping: Stamping::Fresh };
+const MIB: usize = 1 << 20;
+
+const SLOWDOWNS: [fn(&Testbed<'_>, &Node); 4] = [
+    |_, node| node.machine().drive().stall(),
+    |_, node| node.machine().freeze(),
+    |_, node| node.power_cut(),
+    |bed, node| {
+        for other in bed.nodes() {
+            bed.world.network().set_delay(node.machine(), other.machine(), SECOND..=SECOND);
+        }
+    },
+];
+
+/// The longest that any of many puts and gets takes through this coordinator.
+async fn worst_latency(bed: &Testbed<'_>, coordinator: &Node) -> Duration {
+    let (mut probe, mut worst) = (bed.probe(coordinator).await, Duration::ZERO);
+    for number in 0..100 {
+        let row = row(coordinator, &format!("key-{}", number % 20), b"value");
+        let (row, key) = (row.view().bytes(), row.view().key().bytes());
+        for (operation, body, answer) in [(PUT, row, Answer::Done), (GET, key, Answer::Found)] {
+            let start = bed.world.now();
+            assert_eq!(probe.call(operation, body).await, Ok(answer));
+            worst = worst.max(bed.world.now() - start);
+        }
+        bed.world.sleep(10 * MILLISECOND).await;
+    }
+    worst
+}
+
+#[test]
+fn one_slow_replica_does_not_set_the_latency() {
+    for slow_down in SLOWDOWNS {
+        scenario(4, async |bed| {
+            let ([a, _, c], _) = three_nodes(bed).await;
+            worst_latency(bed, &a).await;
+            slow_down(bed, &c);
+            let worst = worst_latency(bed, &a).await;
+            assert!(worst < LATENCY_MAX, "{worst:?}");
+        });
+    }
+}
+
+#[test]
+fn a_stalled_disk_does_not_hold_up_what_its_node_coordinates() {
+    scenario(8, async |bed| {
+        let ([a, ..], _) = three_nodes(bed).await;
+        worst_latency(bed, &a).await;
+        a.machine().drive().stall();
+        let worst = worst_latency(bed, &a).await;
+        assert!(worst < LATENCY_MAX, "{worst:?}");
+    });
+}
+
+#[test]
+fn a_client_does_not_wait_for_the_slow_node_that_it_chose() {
+    for slow_down in SLOWDOWNS {
+        scenario(6, async |bed| {
+            let (nodes, client) = three_nodes(bed).await;
+            for number in 0..100 {
+                if number == 30 {
+                    slow_down(bed, bed.world.random().pick(&nodes));
+                }
+                let (key, start) = (format!("key-{}", number % 20), bed.world.now());
+                client.put(&key, "value").await.unwrap();
+                assert_holds(client.get(&key).await, "value");
+                let took = bed.world.now() - start;
+                assert!(took < FAILOVER_MAX, "{took:?}");
+            }
+        });
+    }
+}
+
+/// Asserts that the heap of the whole world, drives included, grows by far less than what `load`
+/// offers to one node, and that the cluster serves at ALL afterwards.
+fn assert_bounded(load: impl AsyncFn(&Testbed<'_>, [Node; 3]) -> usize + Sync) {
+    const GROWTH_BYTES_MAX: u64 = 24 * MIB as u64;
+    for_seeds(2, |seed| {
+        let world = World::new(seed);
+        let bed = Testbed::new(&world);
+        let (nodes, client) = world.block_on(three_nodes(&bed));
+        let mut offered_bytes = 0;
+        let growth = measure(|| offered_bytes = world.block_on(load(&bed, nodes))).bytes_max;
+        println!("{offered_bytes} bytes were offered, and the heap grew by {growth}");
+        assert!(growth < GROWTH_BYTES_MAX && offered_bytes as u64 > 4 * GROWTH_BYTES_MAX);
+        world.block_on(async {
+            bed.heal().await;
+            client.put_with("k", "after", write_at(Level::All)).await.unwrap();
+            assert_holds(client.get_with("k", read_at(Level::All)).await, "after");
+        });
+    });
+}
+
+#[test]
+fn queues_stay_bounded_behind_a_frozen_replica() {
+    assert_bounded(async |bed, [a, _, c]| {
+        let (mut probe, value) = (bed.probe(&a).await, vec![7; MIB / 16]);
+        let puts = 1600;
+        for number in 0..puts {
+            if number == 1 {
+                c.machine().freeze();
+            }
+            let answer = probe.call(PUT, row(&a, "k", &value).view().bytes()).await;
+            assert_eq!(answer, Ok(Answer::Done));
+        }
+        puts * value.len()
+    });
+}
+
+#[test]
+fn overload_is_refused_quickly_and_service_recovers() {
+    assert_bounded(async |bed, nodes| {
+        nodes.iter().for_each(|node| node.machine().drive().stall());
+        let (a, value, puts) = (&nodes[0], vec![7; MIB / 16], 1600);
+        let (mut probe, start) = (bed.probe(a).await, bed.world.now());
+        for number in 0..puts {
+            probe.send(PUT, row(a, &format!("key-{number}"), &value).view().bytes());
+            probe.socket.drained(0).await;
+        }
+        let first = probe.receive().await;
+        assert!(matches!(first, Ok(Answer::Failed(it)) if it.kind == FailureKind::Overloaded));
+        assert!(bed.world.now() - start < 5 * SECOND);
+        puts * value.len()
+    });
+}
+
+#[test]
+fn a_client_that_never_reads_costs_bounded_memory_and_stops_nobody() {
+    assert_bounded(async |bed, [a, ..]| {
+        let (value, gets) = ("x".repeat(MIB / 32), 2000);
+        let (client, row) = (bed.client(), row(&a, "large", &[]));
+        client.put("large", &value).await.unwrap();
+        let mut probes = join_all([&a; 4].map(|node| bed.probe(node))).await;
+        for _ in 0..gets {
+            probes.iter_mut().for_each(|probe| probe.send(GET, row.view().key().bytes()));
+            bed.world.sleep(MILLISECOND).await;
+        }
+        assert!(worst_latency(bed, &a).await < LATENCY_MAX);
+        assert_holds(client.get("large").await, &value);
+        probes.len() * gets * value.len()
+    });
+}

@@ -1,0 +1,74 @@
+//! The cluster's promises, held against the real server and client in virtual time.
+
+mod consistency;
+mod durability;
+mod epochs;
+mod joins;
+mod load;
+mod random_faults;
+
+use std::time::Duration;
+
+use ringkv_client::{Error, ErrorKind, GetOptions, Level, WriteOptions};
+use ringkv_sim::{Client, Node, Testbed, for_seeds, is_replay};
+use ringkv_sim_world::World;
+use ringkv_wire::{Row, RowFields, TableId, Timestamp};
+
+const SECOND: Duration = Duration::from_secs(1);
+const MILLISECOND: Duration = Duration::from_millis(1);
+/// The id of the default table.
+const TABLE: TableId = TableId(1);
+
+fn scenario<T: Send>(seeds: u64, test: impl AsyncFn(&Testbed<'_>) -> T + Sync) -> Vec<T> {
+    for_seeds(seeds, |seed| {
+        let world = World::new(seed);
+        world.block_on(test(&Testbed::new(&world)))
+    })
+}
+
+/// Fails a test whose seeds never got to the situation that it is about.
+#[track_caller]
+fn assert_reached(seeds: impl IntoIterator<Item = bool>) {
+    assert!(is_replay() || seeds.into_iter().any(|reached| reached), "no seed got there");
+}
+
+async fn three_nodes(bed: &Testbed<'_>) -> ([Node; 3], Client) {
+    let nodes = bed.form(3).await;
+    (std::array::from_fn(|index| nodes[index].clone()), bed.client())
+}
+
+fn kind<T>(result: Result<T, Error>) -> Option<ErrorKind> {
+    result.err().map(|error| error.kind())
+}
+
+fn write_at(level: Level) -> WriteOptions<'static> {
+    WriteOptions { level: Some(level), ..Default::default() }
+}
+
+fn read_at(level: Level) -> GetOptions<'static> {
+    GetOptions { level: Some(level), ..Default::default() }
+}
+
+/// A row of the default table, stamped with the node's time.
+fn row(node: &Node, key: &str, value: &[u8]) -> Row {
+    let (key, timestamp) = (key.as_bytes(), Timestamp(node.machine().wall_micros()));
+    RowFields { table: TABLE, key, timestamp, value, ..Default::default() }.encode().unwrap()
+}
+
+#[track_caller]
+fn assert_holds(read: Result<Option<String>, Error>, value: &str) {
+    assert_eq!(read, Ok(Some(value.to_owned())));
+}
+
+/// Tells whether it was the error.
+#[track_caller]
+fn assert_holds_or_fails(read: Result<Option<String>, Error>, value: &str) -> bool {
+    match read {
+        Ok(found) => assert_eq!(found.as_deref(), Some(value)),
+        Err(ref error) => {
+            assert_eq!(error.kind(), ErrorKind::Refused, "{error}");
+            return true;
+        }
+    }
+    false
+}

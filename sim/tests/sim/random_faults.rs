@@ -1,0 +1,75 @@
+//! Whole runs under the nemesis, and proof that their checker works.
+
+use ringkv_env::PlantedBug;
+use ringkv_sim::{Path, check, for_seeds, is_replay, run};
+
+const SEEDS: u64 = 1000;
+/// A run with fewer operations done shows too little.
+const SUCCESSES_MIN: usize = 20;
+/// How many seeds the checker gets to notice a planted bug.
+const HUNT_SEEDS_MAX: u64 = 200;
+
+#[test]
+fn histories_are_linearizable_and_every_key_recovers() {
+    let runs = for_seeds(SEEDS, |seed| {
+        let run = run(seed, None);
+        check(&run.history).unwrap_or_else(|violation| panic!("{violation}"));
+        let successes = run.history.successes();
+        assert!(successes >= SUCCESSES_MIN, "only {successes} operations were done");
+        (run.history.operations().len(), successes, run.path_counts)
+    });
+
+    let operations: usize = runs.iter().map(|run| run.0).sum();
+    let successes: usize = runs.iter().map(|run| run.1).sum();
+    println!("{} seeds, {operations} operations, {successes} done", runs.len());
+    let count = |index: usize| runs.iter().map(|run| run.2[index]).sum::<u64>();
+    let paths: Vec<_> = Path::ALL.iter().enumerate().map(|(at, path)| (path, count(at))).collect();
+    println!("{paths:?}");
+    if !is_replay() {
+        assert!(successes > operations / 2);
+        assert!(paths.iter().all(|path| path.1 > 0), "a path was never reached");
+    }
+}
+
+#[test]
+fn a_seed_replays_identically_on_any_thread() {
+    let hashes = for_seeds(20, |seed| {
+        let first = run(seed, None);
+        assert!(first == run(seed, None));
+        assert!(
+            first == std::thread::scope(|scope| scope.spawn(|| run(seed, None)).join().unwrap())
+        );
+        first.trace_hash
+    });
+    assert!(hashes.windows(2).all(|pair| pair[0] != pair[1]));
+}
+
+#[test]
+fn a_run_frees_all_its_memory() {
+    for_seeds(10, |seed| {
+        // The first run also sets up what libraries keep for good.
+        run(seed, None);
+        assert_eq!(allocation_counter::measure(|| drop(run(seed, None))).bytes_current, 0);
+    });
+}
+
+fn assert_caught(bug: PlantedBug) {
+    let caught = |&seed: &u64| check(&run(seed, Some(bug)).history).is_err();
+    let seed = (0..HUNT_SEEDS_MAX).find(caught).expect("the checker never noticed");
+    println!("{bug:?} was first caught by seed {seed}");
+}
+
+#[test]
+fn a_log_that_is_not_synced_is_caught() {
+    assert_caught(PlantedBug::SkipLogSync);
+}
+
+#[test]
+fn a_write_without_its_check_is_caught() {
+    assert_caught(PlantedBug::SkipCheck);
+}
+
+#[test]
+fn a_read_without_its_repair_is_caught() {
+    assert_caught(PlantedBug::SkipReadRepair);
+}
