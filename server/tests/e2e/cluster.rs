@@ -2,7 +2,7 @@
 
 use ringkv_client::blocking::Client;
 use ringkv_client::limits::VALUE_BYTES_MAX;
-use ringkv_client::{ErrorKind, GetOptions, Health, Level, WriteOptions};
+use ringkv_client::{ErrorKind, GetOptions, Health, Level, NodeId, WriteOptions};
 
 use crate::harness::{Cluster, Node, Signal, eventually};
 
@@ -14,8 +14,14 @@ fn rows() -> impl Iterator<Item = (String, Vec<u8>)> {
     })
 }
 
+fn id_of(client: &Client, node: &Node) -> Option<NodeId> {
+    Some(client.cluster().unwrap().member_named(&node.address.to_string()).unwrap().id)
+}
+
 fn store_rows(client: &Client) {
-    rows().for_each(|(key, value)| drop(client.put(&key, value).unwrap()));
+    for (key, value) in rows() {
+        client.put(&key, value).unwrap();
+    }
     client.put("gone", "soon").unwrap();
     client.delete("gone").unwrap();
 }
@@ -68,9 +74,8 @@ fn a_quorum_read_repairs_the_replica_that_missed_a_write() {
     client.put("k", "new").unwrap();
     cluster.nodes[2].start();
 
-    let address = cluster.nodes[2].address.to_string();
-    let copy =
-        || client.get_with("k", GetOptions { replica: Some(&address), ..Default::default() });
+    let replica = id_of(&client, &cluster.nodes[2]);
+    let copy = || client.get_with("k", GetOptions { replica, ..Default::default() });
     assert_eq!(eventually("it is reachable", || copy().ok()).unwrap().value, "old");
     cluster.nodes[0].kill();
     assert_eq!(client.get("k").unwrap().unwrap().value, "new");
@@ -123,7 +128,7 @@ fn five_nodes_keep_three_copies_of_each_row() {
             .put_with(&key, "v", WriteOptions { level: Some(Level::All), ..Default::default() })
             .unwrap();
         let holds = |node: &&Node| {
-            let replica = Some(&*node.address.to_string());
+            let replica = id_of(&client, node);
             client
                 .get_with(&key, GetOptions { replica, ..Default::default() })
                 .is_ok_and(|row| row.is_some())
