@@ -1,0 +1,105 @@
+//! ringkv's own protocol, through the same core that applications use.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use ringkv_client::core::{self, Config, Core, LinkId, Now, Output, Request};
+use ringkv_client::{ErrorKind, GetOptions, Level, WriteOptions};
+
+use super::{Action, Answer, Driver};
+use crate::checker::Ticket;
+use crate::value::Value;
+
+pub(crate) struct Native {
+    core: Core<Ticket>,
+    timeout: Duration,
+    value: Vec<u8>,
+}
+
+impl Native {
+    pub(crate) fn new(seeds: Vec<SocketAddr>, random_seed: u64, timeout: Duration) -> Self {
+        // The runner limits what is in flight. A refusal by the core would be blamed on the server.
+        let config = Config {
+            operations_max: usize::MAX,
+            bytes_max: usize::MAX,
+            ..Config::new(seeds, random_seed)
+        };
+        Self { core: Core::new(config), timeout, value: Vec::new() }
+    }
+
+    fn drain(&mut self, mut end: impl FnMut(Ticket, Answer<'_>)) {
+        while let Some((ticket, result)) = self.core.poll_completion() {
+            match result {
+                Ok(Output::Absent) => end(ticket, Answer::Absent),
+                Ok(Output::Written(_)) => end(ticket, Answer::Done),
+                Ok(other) => unreachable!("{other:?} cannot end a put or a borrowed get"),
+                Err(error) if error.kind() == ErrorKind::Unknown => {
+                    end(ticket, Answer::Unknown(&error.to_string()));
+                }
+                Err(error) => end(ticket, Answer::Refused(&error.to_string())),
+            }
+        }
+    }
+}
+
+impl Driver for Native {
+    type Link = LinkId;
+
+    fn slot(link: LinkId) -> usize {
+        link.index()
+    }
+
+    fn submit(&mut self, now: Now, ticket: Ticket, value: Option<Value>, level: Option<Level>) {
+        let key = &ticket.key().bytes();
+        let request = match value {
+            Some(value) => {
+                self.value.clear();
+                value.append_to(&mut self.value);
+                let options = WriteOptions { level, ..Default::default() };
+                Request::Put { key, value: &self.value, options }
+            }
+            None => Request::Get { key, options: GetOptions { level, ..Default::default() } },
+        };
+        self.core.submit(now, request, self.timeout, ticket);
+    }
+
+    fn poll_action(&mut self) -> Option<Action<LinkId>> {
+        self.core.poll_action().map(|action| match action {
+            core::Action::Connect(link, address) => Action::Connect(link, address),
+            core::Action::Send(link) => Action::Send(link),
+            core::Action::Close(link) => Action::Close(link),
+        })
+    }
+
+    fn take_unsent(&mut self, now: Now, link: LinkId, out: &mut Vec<u8>) {
+        out.extend_from_slice(self.core.unsent(now, link));
+        self.core.sent(link, out.len());
+    }
+
+    fn receive(
+        &mut self,
+        now: Now,
+        link: LinkId,
+        bytes: &[u8],
+        mut end: impl FnMut(Ticket, Answer<'_>),
+    ) {
+        self.core.receive_borrowed(now, link, bytes, |ticket, row| {
+            end(ticket, Answer::Found(row.value()));
+        });
+        self.drain(end);
+    }
+
+    fn failed(&mut self, now: Now, link: LinkId, error: io::Error) {
+        self.core.closed(now, link, error);
+    }
+
+    fn tick(&mut self, now: Now, end: impl FnMut(Ticket, Answer<'_>)) {
+        self.core.tick(now);
+        self.drain(end);
+    }
+
+    fn next_timer(&self) -> Option<Duration> {
+        self.core.next_timer()
+    }
+}
