@@ -2,7 +2,8 @@
 //!
 //! It has no thread of its own. One of the callers that are waiting polls the sockets for all of
 //! them, and hands that job on when its own result comes. A lone caller's get is so one write, one
-//! poll and one read, all on its own thread.
+//! poll and one read, all on its own thread. After a pause there is one more poll, before the
+//! write.
 
 use std::fmt;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};

@@ -40,9 +40,19 @@ impl<T> Core<T> {
 
         match (answer, &operation.work) {
             (Answer::Failed(failure), _) => {
-                operation.attempts.remove(at);
+                let took = now.monotonic.saturating_sub(operation.attempts.remove(at).started_at);
                 operation.cause = Some(failure.message.into());
                 self.take_failure(key, node, failure.kind);
+                // The node used up the time. One more attempt would be cut off by the deadline,
+                // which would turn a sure refusal into an unknown outcome.
+                let operation = &self.operations[key];
+                if operation.deadline < now.monotonic + took / 8
+                    && operation.attempts.is_empty()
+                    && operation.objection.is_none()
+                {
+                    self.fail(key, ErrorKind::Refused, "the request timed out");
+                    return Ok(());
+                }
             }
             (Answer::Cluster(cluster), _) if refreshing => {
                 operation.attempts.clear();

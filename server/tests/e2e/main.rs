@@ -2,6 +2,8 @@
 
 #![allow(clippy::disallowed_methods, reason = "these tests face the real world")]
 
+mod cli;
+mod client;
 mod cluster;
 mod frames;
 mod harness;

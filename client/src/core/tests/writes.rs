@@ -126,6 +126,16 @@ fn a_write_that_every_node_declined_is_refused_within_a_second() {
 }
 
 #[test]
+fn a_write_that_a_node_declined_at_the_end_of_its_time_stays_refused() {
+    let mut script = Script::new(3);
+    script.put();
+    let asked = script.next();
+    script.pass(ms(asked.request.timeout_ms.into()));
+    script.answer(&asked, failed(FailureKind::Unavailable));
+    assert_eq!(script.error_kind(), ErrorKind::Refused);
+}
+
+#[test]
 fn stale_waits_for_an_outstanding_attempt_which_may_say_done() {
     let mut script = Script::new(3);
     let (first, second) = two_attempts(&mut script);
