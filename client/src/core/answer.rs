@@ -36,8 +36,10 @@ impl<T> Core<T> {
         if !matches!(operation.work, Work::Admin(_)) && !matches!(answer, Answer::Failed(_)) {
             let latency = now.monotonic.saturating_sub(operation.attempts[at].started_at);
             self.nodes[node].record_latency(latency);
+            self.refill_hedge_budget(at > 0);
         }
 
+        let operation = &mut self.operations[key];
         match (answer, &operation.work) {
             (Answer::Failed(failure), _) => {
                 let took = now.monotonic.saturating_sub(operation.attempts.remove(at).started_at);

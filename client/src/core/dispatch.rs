@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use ringkv_wire::{Replicas, Slice};
 
+use super::hedge::LAG_MIN;
 use super::node::{Health, Node};
 use super::operation::{Attempt, AttemptId, Refresh, Work};
 use super::{Core, NEVER, Now, Output};
@@ -49,8 +50,14 @@ impl<T> Core<T> {
         if !self.resolve(key) {
             return;
         }
-        let Some(link) = self.choose_link(now, key) else { return self.end_round(now, key) };
+        match self.choose_link(now, key) {
+            Some(link) => self.start_attempt(now, key, link),
+            None => self.end_round(now, key),
+        }
+    }
 
+    pub(super) fn start_attempt(&mut self, now: Now, key: usize, link: usize) {
+        self.sweep_at = self.sweep_at.min(now.monotonic + LAG_MIN);
         let id = AttemptId::new(key, self.next_serial());
         let operation = &mut self.operations[key];
         operation.attempts.push(Attempt { id, link, started_at: now.monotonic, stream_end: None });
@@ -94,7 +101,7 @@ impl<T> Core<T> {
     }
 
     /// The preferred node, else the best replica, else any node: all of them coordinate.
-    fn choose_link(&mut self, now: Now, key: usize) -> Option<usize> {
+    pub(super) fn choose_link(&mut self, now: Now, key: usize) -> Option<usize> {
         let operation = &self.operations[key];
         let topology = self.topology.as_ref()?;
         let (declined, only_preferred) = (operation.declined, operation.work.is_for_one_node());
@@ -239,6 +246,9 @@ impl<T> Core<T> {
             }
             if let Some(operation) = self.operations.get(key) {
                 next = next.min(operation.deadline).min(operation.retry_at.unwrap_or(NEVER));
+                if self.hedge_if_lagging(now, key) {
+                    next = next.min(now.monotonic + LAG_MIN);
+                }
             }
         }
         self.sweep_at = self.sweep_at.min(next).max(now.monotonic + SWEEP_INTERVAL_MIN);

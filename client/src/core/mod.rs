@@ -27,6 +27,7 @@
 mod answer;
 mod clock;
 mod dispatch;
+mod hedge;
 mod link;
 mod liveness;
 mod node;
@@ -125,6 +126,7 @@ pub struct Core<T> {
     stirred: bool,
     /// No link needs attention before this.
     watch_at: Duration,
+    hedge_budget: u32,
     clock: Clock,
     random: fastrand::Rng,
     /// Tells apart the links and attempts that have held one slot.
@@ -147,6 +149,7 @@ impl<T> Core<T> {
             sweep_at: NEVER,
             stirred: false,
             watch_at: NEVER,
+            hedge_budget: hedge::HEDGE_BUDGET_MAX,
             clock: Clock::default(),
             random: fastrand::Rng::with_seed(config.random_seed),
             serial: 0,

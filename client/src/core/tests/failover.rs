@@ -76,11 +76,33 @@ fn redials_back_off_however_many_requests_there_are() {
 }
 
 #[test]
-fn a_busy_node_that_answers_pings_is_not_asked_twice() {
+fn busy_nodes_that_answer_pings_get_only_a_few_extra_requests() {
+    for (nodes, extra) in [(3, 8), (1, 0)] {
+        let mut script = Script::new(nodes);
+        (0..300).for_each(|_| script.get(b"k"));
+        script.pass(ms(4000));
+        assert_eq!(script.asked.len(), 300 + extra);
+        assert!(script.core.poll_completion().is_none());
+    }
+}
+
+#[test]
+fn a_node_that_answers_only_pings_does_not_hold_requests_to_their_deadline() {
     let mut script = Script::new(3);
-    (0..300).for_each(|_| script.get(b"k"));
-    script.pass(ms(4000));
-    assert_eq!(script.asked.len(), 300);
+    (0..30).for_each(|_| script.get(b"k"));
+    (0..30).for_each(|_| script.put());
+    assert!(script.asked.iter().filter(|asked| asked.node == 1).count() > 8);
+    while script.core.completions.len() < 60 {
+        script.pass(ms(1));
+        while let Some(asked) = script.asked.pop_front() {
+            let is_get = matches!(asked.request.operation, Operation::Get { .. });
+            if asked.node != 1 {
+                script.answer(&asked, if is_get { Answer::Absent } else { Answer::Done });
+            }
+        }
+    }
+    assert!(script.core.completions.iter().all(|(_, result)| result.is_ok()));
+    assert!(script.time < ms(500), "{:?}", script.time);
 }
 
 #[test]
@@ -127,6 +149,7 @@ fn a_pause_of_the_client_itself_blames_no_node() {
     script.get(b"k");
     script.next();
     script.time += ms(3000);
+    script.core.tick(script.now());
     script.pass(ms(100));
     assert!(script.asked.is_empty());
 }

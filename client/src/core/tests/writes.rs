@@ -127,7 +127,7 @@ fn a_write_that_every_node_declined_is_refused_within_a_second() {
 
 #[test]
 fn a_write_that_a_node_declined_at_the_end_of_its_time_stays_refused() {
-    let mut script = Script::new(3);
+    let mut script = Script::new(1);
     script.put();
     let asked = script.next();
     script.pass(ms(asked.request.timeout_ms.into()));
