@@ -24,7 +24,8 @@ use crate::table::Table;
 use crate::version::{Run, Version};
 use crate::{Engine, Error, Host, Options, files};
 
-const LAYOUT: Twins = Twins { name: "layout", format: Format { magic: *b"RKVSHARD", version: 1 } };
+pub(crate) const LAYOUT: Twins =
+    Twins { name: "layout", format: Format { magic: *b"RKVSHARD", version: 1 } };
 const DIR_PREFIX: &str = "shard-";
 
 /// Where one shard lives and which slices it holds.
@@ -73,6 +74,9 @@ impl Layout {
 /// Readies `dir` for `shards` shards, of which number `i` holds `Slice::of_shard(i, shards)`.
 /// Run it once at each start, before any shard opens. A new count takes no long rewrite, and a
 /// crash at any point loses nothing.
+///
+/// # Panics
+/// Unless `shards` is from 1 to [`SHARDS_MAX`].
 pub async fn prepare_shards<E: Core + Disk>(
     env: &E,
     dir: &Path,

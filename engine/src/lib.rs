@@ -12,6 +12,8 @@ mod damage;
 mod engine;
 mod error;
 mod files;
+#[cfg(test)]
+mod fuzz;
 mod layout;
 mod log;
 mod manifest;

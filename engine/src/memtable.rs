@@ -77,6 +77,10 @@ impl Memtable {
         self.segments.iter().map(|source| source.segment.file.bytes.get()).sum()
     }
 
+    pub(crate) fn rows(&self) -> u64 {
+        self.parts.iter().map(|part| part.len() as u64).sum()
+    }
+
     pub(crate) fn large_bytes(&self) -> u64 {
         self.segments.iter().map(|source| source.large_bytes).sum()
     }

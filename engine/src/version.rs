@@ -88,6 +88,19 @@ impl Version {
         self.value_bytes = self.values.values().map(|file| file.bytes.get()).sum();
     }
 
+    /// The live large rows as last counted, and the tables.
+    pub(crate) fn kept_bytes(&self) -> u64 {
+        self.usage.live_bytes.saturating_add(self.table_bytes)
+    }
+
+    /// A tombstone or a small row may replace a large one. This guesses high at how much so many
+    /// new rows free.
+    pub(crate) fn displaced_bytes(&self, rows: u64) -> u64 {
+        let entries: u64 = self.tables().map(|table| u64::from(table.entries)).sum();
+        let share = (2.0 * rows as f64 / entries.max(1) as f64).min(1.0);
+        (self.value_bytes as f64 * share) as u64
+    }
+
     pub(crate) fn tables(&self) -> impl Iterator<Item = &Rc<Table>> {
         self.runs.iter().flat_map(|run| run.tables.iter())
     }

@@ -28,7 +28,7 @@ use crate::{Error, Host};
 const AIM_PERCENT: u64 = 27;
 const QUIET_PERCENT: u64 = 32;
 const DUE_PERCENT: u64 = 42;
-const URGENT_PERCENT: u64 = 90;
+const URGENT_PERCENT: u64 = 80;
 /// What a round leaves when it was asked for, or when the disk is nearly full.
 const THOROUGH_PERCENT: u64 = 5;
 
@@ -58,12 +58,12 @@ impl Fetch {
         sweep: &Sweep<'_, E>,
         key: KeyRef<'_>,
         pointer: Pointer,
-        bytes_max: usize,
     ) -> bool {
         let file = sweep.merge.file_of(&pointer).clone();
         self.rows.push(Wanted { key: key.bytes().into(), pointer, file });
         self.bytes += pointer.row_bytes as usize;
-        self.rows.len() >= READS_IN_FLIGHT_MAX || self.bytes >= bytes_max
+        self.rows.len() >= READS_IN_FLIGHT_MAX
+            || self.bytes >= sweep.merge.shard.options.read_bytes / 4
     }
 
     /// Gives each pointer with its row, unless that is damaged.
@@ -85,8 +85,8 @@ impl<E: Host> Shard<E> {
     /// Whether garbage may be past `percent` of what is kept, and a round could do something.
     fn may_have_garbage(&self, percent: u64) -> bool {
         let version = self.version.borrow();
-        let Usage { live_bytes, garbage_bytes, suspect_bytes } = version.usage;
-        let kept = live_bytes.saturating_add(version.table_bytes);
+        let Usage { garbage_bytes, suspect_bytes, .. } = version.usage;
+        let kept = version.kept_bytes();
         let garbage = garbage_bytes.saturating_add(suspect_bytes).min(version.value_bytes);
         garbage > (kept / 100).saturating_mul(percent) && suspect_bytes > kept / 50
     }
@@ -153,12 +153,10 @@ impl<E: Host> Shard<E> {
                 garbage_bytes > aim && waste(&id) > ringkv_env::BLOCK_BYTES as u64;
             if live[&id] == 0 {
                 dead.push(id);
-            } else if !is_worth_moving
-                || self.version.borrow().damage.iter().any(|d| d.file.id == id)
-            {
+            } else if !is_worth_moving {
                 continue;
             } else if live[&id] > room {
-                was_cut_short = !victims.is_empty() || !dead.is_empty();
+                was_cut_short = true;
                 break;
             } else {
                 room -= live[&id];
@@ -184,7 +182,7 @@ impl<E: Host> Shard<E> {
             version.usage = Usage { live_bytes, garbage_bytes, suspect_bytes };
         });
         self.demand(&self.chores.manifest).await?;
-        Ok(was_cut_short)
+        Ok(was_cut_short && !(dead.is_empty() && victims.is_empty()))
     }
 
     /// Copies the live rows out of the sorted `victims`, and takes off that list the files in which
@@ -205,7 +203,7 @@ impl<E: Host> Shard<E> {
             if has_more {
                 let Entry::Pointer(key, pointer) = sweep.merge.entry() else { continue };
                 let is_wanted = victims.binary_search(&pointer.file).is_ok();
-                if !is_wanted || !fetch.add(&sweep, key, pointer, self.options.chunk_bytes) {
+                if !is_wanted || !fetch.add(&sweep, key, pointer) {
                     continue;
                 }
             }

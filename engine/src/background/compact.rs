@@ -4,6 +4,8 @@
 //! a few tables however large the runs are. Between steps a smaller merge may cut in, so a long one
 //! never lets flushed runs pile up. After a restart, a half-done merge is just a few more runs.
 
+use std::cell::RefCell;
+use std::cmp::Reverse;
 use std::rc::Rc;
 
 use ringkv_wire::KeyRef;
@@ -31,6 +33,10 @@ struct Job {
 impl Job {
     fn new(inputs: Vec<u64>, ticket: u64) -> Self {
         Self { inputs, output: None, after: Vec::new(), ticket }
+    }
+
+    fn bytes_left(&self, version: &Version) -> u64 {
+        version.runs.iter().filter(|run| self.inputs.contains(&run.id)).map(Run::bytes).sum()
     }
 
     fn uses(&self, run: &Run) -> bool {
@@ -81,8 +87,7 @@ fn trim(run: &mut Run, key: KeyRef<'_>) {
 
 impl<E: Host> Shard<E> {
     pub(super) async fn keep_compacting(&self) {
-        // The last job is the one that runs.
-        let jobs = std::cell::RefCell::new(Vec::<Job>::new());
+        let jobs = RefCell::new(Vec::<Job>::new());
         let next = || plan(&self.version.borrow(), &jobs.borrow(), &self.options);
         let chore = &self.chores.compaction;
         let step = async |ticket| {
@@ -92,6 +97,8 @@ impl<E: Host> Shard<E> {
             } else if let Some(inputs) = next() {
                 jobs.borrow_mut().push(Job::new(inputs, 0));
             }
+            // The job nearest its end goes first, which lowers the count of runs soonest.
+            jobs.borrow_mut().sort_by_cached_key(|job| Reverse(job.bytes_left(&self.version())));
             let Some(mut job) = jobs.borrow_mut().pop() else { return Ok(0) };
             let is_done = self.compact_step(&mut job).await;
             let ticket = job.ticket;

@@ -12,7 +12,7 @@ use crate::memtable::{Memtable, Source};
 use crate::shard::Shard;
 use crate::table::{Entry, RunWriter};
 use crate::values::{Pointer, ValueWriter};
-use crate::version::{Run, Version};
+use crate::version::Run;
 use crate::{Error, Host};
 
 const ROWS_PER_STEP: usize = 16;
@@ -99,7 +99,7 @@ impl<E: Host> Shard<E> {
         let run = Run::of_new_tables(tables.finish().await?);
         self.edit(|version| {
             let added: u64 = files.iter().map(|file| file.bytes.get()).sum();
-            version.usage.suspect_bytes += added + displaced_bytes(version, small_rows);
+            version.usage.suspect_bytes += added + version.displaced_bytes(small_rows);
             version.runs.extend(run);
             version.add_values(files);
             let is_flushed =
@@ -108,11 +108,4 @@ impl<E: Host> Shard<E> {
         });
         Ok(())
     }
-}
-
-/// A tombstone or a small row may replace a large one. This guesses high at how much that frees.
-fn displaced_bytes(version: &Version, small_rows: u64) -> u64 {
-    let entries: u64 = version.tables().map(|table| u64::from(table.entries)).sum();
-    let share = (2.0 * small_rows as f64 / entries.max(1) as f64).min(1.0);
-    (version.value_bytes as f64 * share) as u64
 }

@@ -3,7 +3,9 @@
 //! The collector relies on one total order of entries: an entry that loses anywhere loses for good.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use ringkv_wire::{Row, TableId};
 use smallvec::SmallVec;
@@ -16,12 +18,15 @@ use crate::values::{Pointer, value_damage};
 use crate::version::{Run, Version};
 use crate::{Error, Host};
 
-/// A sweep moves on to the current version this often, so that it keeps no old table on disk.
-const SWEEP_STEP_KEYS_MAX: usize = 1 << 18;
+/// A sweep moves on to the current version after so many keys or so long, since the files of the
+/// version that it reads cannot be deleted.
+const SWEEP_STEP_KEYS_MAX: usize = 1 << 20;
+const SWEEP_STEP_TIME_MAX: Duration = Duration::from_secs(3);
+const KEYS_PER_CLOCK_READ: usize = 16;
 
 pub(super) struct Merge<'a, E: Host> {
-    shard: &'a Shard<E>,
-    values: Rc<std::collections::BTreeMap<u64, Rc<StoredFile>>>,
+    pub shard: &'a Shard<E>,
+    values: Rc<BTreeMap<u64, Rc<StoredFile>>>,
     is_retired: Rc<dyn Fn(TableId) -> bool>,
     cursors: Vec<Cursor<'a, E>>,
     /// The cursors that are on the current key.
@@ -148,16 +153,19 @@ pub(super) struct Sweep<'a, E: Host> {
     pub merge: Merge<'a, E>,
     start: Start,
     keys: usize,
+    deadline: Duration,
 }
 
 impl<'a, E: Host> Sweep<'a, E> {
     pub(super) async fn open(shard: &'a Shard<E>, start: Start) -> Result<Self, Error> {
-        Ok(Self { merge: Merge::open(shard, |_| true, start.clone()).await?, start, keys: 0 })
+        let merge = Merge::open(shard, |_| true, start.clone()).await?;
+        Ok(Self { merge, start, keys: 0, deadline: shard.env.now() + SWEEP_STEP_TIME_MAX })
     }
 
     pub(super) async fn advance(&mut self) -> Result<bool, Error> {
         let shard = self.merge.shard;
-        if self.keys >= SWEEP_STEP_KEYS_MAX.min(shard.options.table_bytes / 64) {
+        let is_late = self.keys % KEYS_PER_CLOCK_READ == 1 && shard.env.now() >= self.deadline;
+        if is_late || self.keys > SWEEP_STEP_KEYS_MAX.min(shard.options.table_bytes / 64) {
             let after = self.merge.entry().key().bytes().to_vec();
             self.merge.cursors.clear();
             *self = Box::pin(Self::open(shard, Start { after, ..self.start.clone() })).await?;

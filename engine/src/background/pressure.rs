@@ -1,4 +1,7 @@
 //! Slows commits smoothly as background work falls behind.
+//!
+//! The delay for each byte starts at a nanosecond and doubles with each step of debt. So on a disk
+//! of any speed, writes settle at the rate that it can keep up.
 
 use std::time::Duration;
 
@@ -7,15 +10,28 @@ use crate::shard::Shard;
 
 /// Writes slow from the first count of runs, and memtables are not flushed past the second.
 pub(super) const RUNS_SOFT_MAX: usize = 26;
-const RUNS_HARD_MAX: usize = 40;
+const RUNS_HARD_MAX: usize = 64;
 
-/// Each byte waits this long at half pressure, and about a hundred times as long at full pressure.
-const NANOS_PER_BYTE: f64 = 4.0;
-const PRESSURE_MAX: f64 = 0.99;
+/// As a debt goes from `low` to `high`, the delay doubles so many times.
+struct Ramp {
+    low: f64,
+    high: f64,
+    doublings: f64,
+}
 
-/// How far `value` has come from `low` to `high`.
-fn ramp(value: f64, low: f64, high: f64) -> f64 {
-    ((value - low) / (high - low)).clamp(0.0, PRESSURE_MAX)
+const RUNS: Ramp = Ramp { low: RUNS_SOFT_MAX as f64, high: RUNS_HARD_MAX as f64, doublings: 20.0 };
+/// Possible garbage in value files, as a share of what is kept.
+const GARBAGE: Ramp = Ramp { low: 1.15, high: 2.15, doublings: 11.0 };
+/// How full the memtable is while the last one is still being flushed.
+const FILL: Ramp = Ramp { low: 0.6, high: 1.0, doublings: 6.0 };
+
+/// After a split most of a shard's files are other shards' rows, which must not stop its writes.
+const COUNTED_GARBAGE_MAX: f64 = 0.7;
+
+impl Ramp {
+    fn at(&self, debt: f64) -> f64 {
+        ((debt - self.low) / (self.high - self.low)).clamp(0.0, 1.0) * self.doublings
+    }
 }
 
 impl<E: Host> Shard<E> {
@@ -26,19 +42,17 @@ impl<E: Host> Shard<E> {
     /// How long the log should wait for having taken `bytes`.
     pub(crate) fn delay_for(&self, bytes: usize) -> Duration {
         let (version, options) = (self.version.borrow(), &self.options);
-        let mut pressure =
-            ramp(version.runs.len() as f64, RUNS_SOFT_MAX as f64, RUNS_HARD_MAX as f64);
-
-        let kept = version.usage.live_bytes.saturating_add(version.table_bytes);
-        let kept = kept.max(4 * options.log_bytes_max());
-        pressure = pressure.max(ramp(version.usage.suspect_bytes as f64 / kept as f64, 1.25, 2.5));
+        let kept = version.kept_bytes().max(4 * options.log_bytes_max()) as f64;
+        let counted = (version.usage.garbage_bytes as f64 / kept).min(COUNTED_GARBAGE_MAX);
+        let garbage = counted + version.usage.suspect_bytes as f64 / kept;
+        let mut doublings = RUNS.at(version.runs.len() as f64).max(GARBAGE.at(garbage));
 
         if self.frozen.borrow().is_some() {
             let active = self.active.borrow();
             let memory = active.memory_bytes as f64 / options.memtable_bytes as f64;
             let log = active.log_bytes() as f64 / options.log_bytes_max() as f64;
-            pressure = pressure.max(ramp(memory.max(log), 0.6, 1.0));
+            doublings = doublings.max(FILL.at(memory.max(log)));
         }
-        Duration::from_nanos((bytes as f64 * NANOS_PER_BYTE * pressure / (1.0 - pressure)) as u64)
+        Duration::from_nanos((bytes as f64 * (doublings.exp2() - 1.0)) as u64)
     }
 }

@@ -48,7 +48,7 @@ impl<E: Host> Shard<E> {
             unpaid_bytes += entry.encoded_bytes();
             if let Entry::Pointer(key, pointer) = entry {
                 unpaid_bytes += pointer.span.length as usize;
-                if fetch.add(&sweep, key, pointer, self.options.chunk_bytes) {
+                if fetch.add(&sweep, key, pointer) {
                     fetch.read(self).await?;
                 }
             }

@@ -11,7 +11,7 @@ use crate::shard::Shard;
 use crate::{Error, Host};
 
 /// How long writes must pause before the shard tidies up.
-const QUIET_TIME: Duration = Duration::from_secs(2);
+const QUIET_TIME: Duration = Duration::from_secs(3);
 /// Left alone even by background work, so that the manifest can always be stored.
 const MANIFEST_RESERVE_BYTES: u64 = 8 * BLOCK_BYTES as u64;
 /// The tables' worth of space that a merge needs before it has freed its first inputs.
@@ -124,24 +124,30 @@ impl<E: Host> Shard<E> {
         }
     }
 
-    /// When a spell of heavy writing ends, gives back the space that only served its speed.
+    /// When a spell of writing ends, gives back the space that only served its speed.
     pub(super) async fn keep_settling(&self) -> Result<(), Error> {
-        let written = || self.log.written_bytes.get();
-        let mut settled_at = 0;
         loop {
-            self.wait_until(|| written() >= settled_at + self.options.segment_bytes as u64).await?;
-            self.is_settling.set(false);
-            while settled_at != written() {
-                settled_at = written();
+            self.wait_until(|| !self.is_settling.get()).await?;
+            let mut seen = None;
+            while seen.replace(self.log.written_bytes.get()) != seen {
                 self.rest(QUIET_TIME, || false).await?;
             }
-            // Until they are flushed, new large rows hide the garbage that they have made.
-            if self.active.borrow().large_bytes() >= self.options.segment_bytes as u64 {
+            if self.hides_garbage() {
                 self.ask(&self.chores.flush);
             }
             self.is_settling.set(true);
             self.drain_pool();
             self.notify();
         }
+    }
+
+    /// Whether an early flush may free enough, in the log and in value files, to be worth it.
+    fn hides_garbage(&self) -> bool {
+        let (active, version) = (self.active.borrow(), self.version.borrow());
+        let logged: u64 =
+            active.segments.iter().filter_map(|source| source.segment.end.get()).sum();
+        let in_log = logged.saturating_sub(active.small_bytes).max(active.large_bytes());
+        let hidden = in_log + version.displaced_bytes(active.rows());
+        hidden >= (version.kept_bytes() / 20).max(self.options.segment_bytes as u64)
     }
 }

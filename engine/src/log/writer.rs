@@ -27,7 +27,7 @@ const FLIGHTS_MAX: usize = 4;
 const SYNC_PERIOD: Duration = Duration::from_millis(10);
 /// Shorter delays are saved up, since timers are coarse.
 const DELAY_MIN: Duration = Duration::from_micros(500);
-const DELAY_MAX: Duration = Duration::from_millis(200);
+const DELAY_MAX: Duration = Duration::from_millis(500);
 /// Each start adds a segment, however little is written.
 const SEGMENTS_MAX: usize = 32;
 
@@ -169,7 +169,12 @@ impl<'a, E: Host> Writer<'a, E> {
                 if self.should_freeze() || self.is_draining() {
                     return Some(Ok(()));
                 }
-                shard.chores.flush.failure().or_else(|| shard.chores.compaction.failure()).map(Err)
+                let in_the_way = if shard.has_room_for_a_run() {
+                    &shard.chores.flush
+                } else {
+                    &shard.chores.compaction
+                };
+                in_the_way.failure().map(Err)
             });
             freed.await?;
             if self.should_freeze() {
@@ -252,6 +257,9 @@ impl<'a, E: Host> Writer<'a, E> {
         open.sent += batch.buffer.len() as u64;
         log.written_bytes.set(log.written_bytes.get() + batch.buffer.len() as u64);
         self.delay += shard.delay_for(batch.receipt.record_bytes);
+        if shard.is_settling.replace(false) {
+            shard.changed.notify();
+        }
 
         let syncs =
             shard.options.sync == SyncMode::Group && !shard.env.has_bug(PlantedBug::SkipLogSync);

@@ -9,6 +9,8 @@ mod entry;
 mod index;
 mod lookup;
 mod page;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::rc::Rc;
