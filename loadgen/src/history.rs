@@ -113,7 +113,8 @@ impl History {
 
     pub(crate) fn begin_read(&mut self, key: u64) -> ReadStart {
         self.reads[self.generation] += 1;
-        let [floor, _] = self.keys[key as usize];
+        // A run that only reads is spared a cache miss for each request.
+        let floor = if self.latest == BEFORE_RUN { BEFORE_RUN } else { self.keys[key as usize][0] };
         ReadStart { floor, generation: self.generation }
     }
 

@@ -75,7 +75,7 @@ class Trial:
         self.node.settle(QUIET_SECONDS)
 
     def disk_reads(self) -> int:
-        return int(self.node.nodes()[0]["report"]["disk_reads"])
+        return int(self.node.nodes()[0]["disk_reads"])
 
     def reads_per_get(self, name: str, *flags: str) -> float:
         self.measure(f"{name}, warming", self.load(), self.node, self.read_seconds, *flags)

@@ -22,6 +22,11 @@ RATIO_MIN = 1.5
 KEYS = 100_000
 CACHED_BLOB_KEYS = 20_000
 RINGKV_SETTINGS = {"shards": "1", "memory": "2GiB"}
+# Nothing is written while gets are timed, and one worker would sync each key of the preload alone.
+KVROCKS_GET_SETTINGS = servers.KVROCKS_READ_SETTINGS | {
+    "workers": "1",
+    "rocksdb.write_options.sync": "no",
+}
 CROSS_CHECK = "valkey-benchmark"
 COLUMNS = {
     "ops_per_second": "ops/s",
@@ -55,7 +60,7 @@ class Cell:
 
     def kvrocks_settings(self) -> dict[str, str]:
         if self.operation == "get":
-            return {"workers": "1"} | servers.KVROCKS_READ_SETTINGS
+            return KVROCKS_GET_SETTINGS
         return {"workers": "16" if self.value_bytes == BLOB_BYTES else "64"}
 
 
@@ -174,7 +179,7 @@ class Suite:
 def method(suite: Suite) -> list[str]:
     return [
         "Each server is pinned to one CPU and ringkv-loadgen to another, over loopback. Every "
-        "write is synced before it is acknowledged. `64x1` is connections x pipeline depth.",
+        "timed write is synced before it is acknowledged. `64x1` is connections x pipeline depth.",
         f"Each figure is the median of {suite.options.repeats} runs of {suite.seconds:g} s, with "
         "the systems taking turns. Runs this short leave out most compaction, so the put rates "
         "are above what can be sustained.",
@@ -182,8 +187,8 @@ def method(suite: Suite) -> list[str]:
         f"Values are incompressible, 10 KB is {BLOB_BYTES:,} B, and every value read is checked.",
         "Put runs start on an empty directory. Gets follow a preload and one read of each key.",
         f"ringkv: {servers.in_words(RINGKV_SETTINGS)}.",
-        f"Kvrocks: {servers.in_words(servers.KVROCKS_SETTINGS)}; `workers` 64 for 100 B puts, 16 "
-        f"for 10 KB puts and 1 for gets; for gets {servers.in_words(servers.KVROCKS_READ_SETTINGS)}"
+        f"Kvrocks: {servers.in_words(servers.KVROCKS_SETTINGS)}; `workers` 64 for 100 B puts and "
+        f"16 for 10 KB puts; for gets {servers.in_words(KVROCKS_GET_SETTINGS)}"
         f"; for 10 KB {servers.in_words(servers.KVROCKS_BLOB_SETTINGS)}.",
         f"Valkey, which keeps all its data in memory: {servers.in_words(servers.VALKEY_SETTINGS)}.",
         "Server CPU is the process's user and system time. Syncs (cache flushes) and disk reads "

@@ -13,6 +13,7 @@ from .machine import proc_field
 from .options import BenchError
 
 HOST = "127.0.0.1"
+PORT_SECONDS_MAX = 5
 START_SECONDS_MAX = 120
 STOP_SECONDS_MAX = 120
 SETTLE_SECONDS_MAX = 900
@@ -26,11 +27,18 @@ def pinned(cpu: int | None, command: Sequence[object]) -> list[str]:
 
 
 def require_free(port: int) -> None:
-    """Keeps the load away from a server that this run did not start."""
-    try:
-        socket.create_server((HOST, port)).close()
-    except OSError as error:
-        raise BenchError(f"port {port} is in use; choose others with --port") from error
+    """Keeps the load away from a server that this run did not start.
+
+    A killed node's ports stay bound for a moment, until the kernel has torn down its io_uring.
+    """
+    deadline = time.monotonic() + PORT_SECONDS_MAX
+    while True:
+        try:
+            return socket.create_server((HOST, port)).close()
+        except OSError as error:
+            if time.monotonic() > deadline:
+                raise BenchError(f"port {port} is in use; choose others with --port") from error
+            time.sleep(0.005)
 
 
 class Server:
