@@ -16,7 +16,8 @@ use crate::{Join, NodeError};
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(10);
 /// Other joiners may be ahead in line.
 const JOIN_TIMEOUT: Duration = Duration::from_secs(60);
-const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(15);
+/// Short, because a sponsor that dies may leave this node a member that others wait for.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(4);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// Learns the cluster that the `--join` address belongs to, and checks the secret against it.
