@@ -38,13 +38,14 @@ pub(super) async fn start<E: Env>(
     check_nothing_is_missing(env, &config.dir, stored.as_ref()).await?;
     let listeners = Listeners::bind(env, &addresses)?;
 
+    let is_stored = stored.as_ref().is_some_and(|state| state.addresses == addresses);
     let state = match stored {
         Some(state) => moved_to(addresses, state)?,
         None => new_state(env, config, addresses).await?,
     };
     let identity = state.identity();
     let calls = Calls::new(env.clone(), identity.clone());
-    let state = StateFile::create(env.clone(), &config.dir, state).await?;
+    let state = StateFile::create(env.clone(), &config.dir, state, is_stored).await?;
     if !state.get().is_full_member() {
         joiner::join(env, &calls, &state).await?;
     }

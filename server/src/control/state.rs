@@ -70,10 +70,19 @@ impl<D: Disk> StateFile<D> {
         read.await.map_err(|source| NodeError::File { path: path.clone(), source })
     }
 
-    /// Stores `state` even if it was just loaded: the rename that put it there may not be synced.
-    pub(super) async fn create(disk: D, dir: &Path, state: State) -> Result<Self, NodeError> {
+    /// A state that `is_stored` takes no new space, so a node can start on a full disk. The rename
+    /// that put it there may not be synced yet.
+    pub(super) async fn create(
+        disk: D,
+        dir: &Path,
+        state: State,
+        is_stored: bool,
+    ) -> Result<Self, NodeError> {
         let file = Self { disk, path: path_in(dir), state: RefCell::new(state) };
-        file.update(|_| {}).await?;
+        match is_stored {
+            true => file.named(file.disk.sync_dir(dir).await)?,
+            false => file.update(|_| {}).await?,
+        }
         Ok(file)
     }
 
