@@ -12,9 +12,13 @@ use crate::{Client, Node, Path, Testbed, spread};
 const LANES_MAX: usize = 3;
 const SPELL_MIN: Duration = Duration::from_millis(5);
 const SPELL_MAX: Duration = Duration::from_millis(800);
+/// About as long as a start takes that changes the number of shards.
+const RECOVERY: Duration = Duration::from_millis(40);
+const FAILING_CALLS: [Call; 6] =
+    [Call::Write, Call::Write, Call::Sync, Call::Directory, Call::Read, Call::Lookup];
 const SECOND_MICROS: i64 = 1_000_000;
 /// Some within the default tolerance of five seconds, and some beyond it.
-const CLIENT_SKEWS_MICROS: [i64; 6] =
+const SKEWS_MICROS: [i64; 6] =
     [0, 3000, 4 * SECOND_MICROS, 6 * SECOND_MICROS, 3600 * SECOND_MICROS, 1 << 50];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +26,7 @@ pub enum Fault {
     PowerCut,
     PowerCutOfSeveral,
     PowerCutOfAll,
+    PowerCutInRecovery,
     Kill,
     CleanStop,
     Freeze,
@@ -31,12 +36,13 @@ pub enum Fault {
     Reset,
     Delay,
     BitFlipOnLink,
-    SlowDisk,
+    SlowDisks,
     StalledDisk,
     FailedDiskCall,
     Flush,
     Compact,
     ClientClockJump,
+    NodeClockJump,
 }
 
 pub struct Nemesis<'a> {
@@ -46,10 +52,11 @@ pub struct Nemesis<'a> {
 }
 
 impl Fault {
-    const ALL: [Self; 18] = [
+    const ALL: [Self; 20] = [
         Self::PowerCut,
         Self::PowerCutOfSeveral,
         Self::PowerCutOfAll,
+        Self::PowerCutInRecovery,
         Self::Kill,
         Self::CleanStop,
         Self::Freeze,
@@ -59,12 +66,13 @@ impl Fault {
         Self::Reset,
         Self::Delay,
         Self::BitFlipOnLink,
-        Self::SlowDisk,
+        Self::SlowDisks,
         Self::StalledDisk,
         Self::FailedDiskCall,
         Self::Flush,
         Self::Compact,
         Self::ClientClockJump,
+        Self::NodeClockJump,
     ];
 
     /// A few kinds make some runs deep, and all kinds make others wide.
@@ -73,9 +81,9 @@ impl Fault {
     }
 }
 
-pub(crate) fn skew_clock(random: &Random, client: &Client) {
-    let skew = random.pick(&CLIENT_SKEWS_MICROS) * random.pick(&[-1, 1]);
-    client.machine().set_clock_skew(skew);
+pub(crate) fn skew_clock(random: &Random, machine: &Machine) {
+    let skew = random.pick(&SKEWS_MICROS) * random.pick(&[-1, 1]);
+    machine.set_clock_skew(skew);
 }
 
 impl<'a> Nemesis<'a> {
@@ -124,6 +132,12 @@ impl<'a> Nemesis<'a> {
                 self.bed.paths.add(Path::PowerCutOfAll, 1);
                 self.outage(&nodes, Node::power_cut).await;
             }
+            Fault::PowerCutInRecovery => {
+                self.outage([node], *random.pick(&[Node::kill as fn(&Node), Node::power_cut]))
+                    .await;
+                self.bed.world.sleep(random.duration(Duration::ZERO..=RECOVERY)).await;
+                self.outage([node], Node::power_cut).await;
+            }
             Fault::Kill => self.outage([node], Node::kill).await,
             Fault::CleanStop => {
                 self.bed.paths.add(Path::CleanStop, node.stop().await.into());
@@ -150,11 +164,15 @@ impl<'a> Nemesis<'a> {
             }
             Fault::Reset => links.for_each(|(from, to)| network.reset(from, to)),
             Fault::BitFlipOnLink => links.for_each(|(from, to)| network.flip_bit(from, to)),
-            Fault::SlowDisk | Fault::StalledDisk | Fault::FailedDiskCall => {
-                let call = *random.pick(&[Call::Write, Call::Write, Call::Sync, Call::Directory]);
+            Fault::SlowDisks => {
+                side.iter().for_each(|machine| machine.drive().set_latency(slow.clone()));
+                self.spell().await;
+                side.iter().for_each(|machine| machine.drive().heal());
+            }
+            Fault::StalledDisk | Fault::FailedDiskCall => {
+                let call = *random.pick(&FAILING_CALLS);
                 let failure = *random.pick(&[Failure::Lost, Failure::Landed, Failure::Short]);
                 match fault {
-                    Fault::SlowDisk => drive.set_latency(slow),
                     Fault::StalledDisk => drive.stall(),
                     _ if random.one_in(4) => drive.fail_always(call, failure),
                     _ => drive.fail(call, random.within(1..=4) as u64, failure),
@@ -173,7 +191,12 @@ impl<'a> Nemesis<'a> {
                     .paths
                     .add(path, client.call_within(SPELL_MAX, request).await.is_ok().into());
             }
-            Fault::ClientClockJump => skew_clock(random, client),
+            Fault::ClientClockJump => skew_clock(random, client.machine()),
+            Fault::NodeClockJump => {
+                skew_clock(random, machine);
+                self.spell().await;
+                machine.set_clock_skew(0);
+            }
         }
     }
 

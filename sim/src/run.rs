@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures_lite::future::zip;
 use futures_util::future::join_all;
+use ringkv_client::Error;
 use ringkv_env::PlantedBug;
 use ringkv_sim_world::World;
 
@@ -23,6 +24,8 @@ const RECOVERY_MAX: Duration = Duration::from_secs(15);
 #[derive(Debug, PartialEq, Eq)]
 pub struct Run {
     pub history: History,
+    /// Whether every key could be read and written once all was healed.
+    pub recovery: Result<(), Error>,
     pub trace_hash: u64,
     /// In the order of [`Path::ALL`].
     pub path_counts: Vec<u64>,
@@ -32,29 +35,28 @@ pub fn run(seed: u64, bug: Option<PlantedBug>) -> Run {
     let world = World::new(seed);
     bug.into_iter().for_each(|bug| world.plant(bug));
     let bed = Testbed::new(&world);
-    let history = world.block_on(simulate(&bed));
+    let (history, recovery) = world.block_on(simulate(&bed));
     count_outcomes(&history, &bed.paths);
     for node in bed.nodes() {
         assert_eq!(node.unprovoked_error(), None);
         bed.paths.add(Path::DiskCallFailed, node.machine().drive().counts().failures);
     }
     let path_counts = Path::ALL.iter().map(|&path| bed.paths.count(path)).collect();
-    Run { history, trace_hash: world.trace_hash(), path_counts }
+    Run { history, recovery, trace_hash: world.trace_hash(), path_counts }
 }
 
-async fn simulate(bed: &Testbed<'_>) -> History {
+async fn simulate(bed: &Testbed<'_>) -> (History, Result<(), Error>) {
     let (world, random) = (bed.world, bed.world.random());
     for node in bed.form(*random.pick(&NODE_COUNTS)).await {
         let skew = random.within(0..=NODE_SKEW_MICROS_MAX) as i64 * random.pick(&[-1, 1]);
         node.machine().set_clock_skew(skew);
     }
     let clients: Vec<_> = (0..random.within(2..=4)).map(|_| bed.client()).collect();
-    clients.iter().for_each(|client| skew_clock(random, client));
+    clients.iter().for_each(|client| skew_clock(random, client.machine()));
     // Two callers share each client, and so its clock and its connections.
     let callers = clients.iter().chain(&clients).enumerate();
 
-    let pause_max = Duration::from_millis(*random.pick(&[100, 200, 400]));
-    let workload = Workload::new(world, random.within(1..=5), pause_max);
+    let workload = Workload::new(world);
     let end = world.now() + CALM + STORM;
     let work = join_all(callers.map(|(number, client)| workload.run(number, client, end)));
     let harm = async {
@@ -63,8 +65,8 @@ async fn simulate(bed: &Testbed<'_>) -> History {
     };
     zip(work, harm).await;
 
-    workload.visit_every_key(0, &clients[0], world.now() + RECOVERY_MAX).await;
-    workload.into_history()
+    let recovery = workload.visit_every_key(&clients[0], world.now() + RECOVERY_MAX).await;
+    (workload.into_history(), recovery)
 }
 
 fn count_outcomes(history: &History, paths: &Paths) {

@@ -4,11 +4,13 @@ use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use ringkv_client::core::{Output, Request, TIMEOUT_DEFAULT};
-use ringkv_client::{ErrorKind, GetOptions, Level, WriteOptions};
+use ringkv_client::{Error, ErrorKind, GetOptions, Level, WriteOptions};
 use ringkv_sim_world::World;
 
 use crate::{Action, Client, History, Outcome, spread};
 
+/// Few keys make operations meet. Many make rows last until they are flushed and compacted.
+const KEY_COUNTS: [usize; 6] = [1, 2, 3, 5, 8, 40];
 /// Each unknown delete doubles the checker's search, and could excuse one lost write.
 const OPEN_DELETES_PER_KEY_MAX: usize = 3;
 /// A value is its number, repeated. The longest span several blocks and segments of a stream.
@@ -21,6 +23,8 @@ pub(crate) struct Workload<'a> {
     world: &'a World,
     keys: usize,
     pause_max: Duration,
+    /// With few writes a half-done one stays the newest for long, and with many they collide.
+    calls_per_write: usize,
     history: RefCell<History>,
     values: Cell<u64>,
     /// By key: deletes that are out or ended as unknown.
@@ -38,9 +42,20 @@ fn value_number(bytes: &[u8]) -> u64 {
 }
 
 impl<'a> Workload<'a> {
-    pub(crate) fn new(world: &'a World, keys: usize, pause_max: Duration) -> Self {
+    pub(crate) fn new(world: &'a World) -> Self {
+        let random = world.random();
+        let (keys, calls_per_write) = (*random.pick(&KEY_COUNTS), *random.pick(&[2, 2, 4, 12]));
+        let pause_max = Duration::from_millis(*random.pick(&[100, 200, 400]));
         let (history, values) = Default::default();
-        Self { world, keys, pause_max, history, values, open_deletes: vec![Cell::new(0); keys] }
+        Self {
+            world,
+            keys,
+            pause_max,
+            calls_per_write,
+            history,
+            values,
+            open_deletes: vec![Cell::new(0); keys],
+        }
     }
 
     pub(crate) fn into_history(self) -> History {
@@ -52,10 +67,11 @@ impl<'a> Workload<'a> {
         let random = self.world.random();
         while self.world.now() < end {
             let key = random.within(0..=self.keys - 1);
-            let action = match random.within(0..=9) {
-                0 if self.open_deletes[key].get() < OPEN_DELETES_PER_KEY_MAX => Action::Delete,
-                0..=3 => self.next_put(),
-                _ => Action::Get,
+            let may_delete = self.open_deletes[key].get() < OPEN_DELETES_PER_KEY_MAX;
+            let action = match random.one_in(self.calls_per_write) {
+                true if may_delete && random.one_in(4) => Action::Delete,
+                true => self.next_put(),
+                false => Action::Get,
             };
             let level = if random.one_in(8) { Level::All } else { Level::Quorum };
             let timeout = spread(random, TIMEOUT_MIN, TIMEOUT_MAX).max(self.pause_max);
@@ -65,19 +81,25 @@ impl<'a> Workload<'a> {
     }
 
     /// Reads, writes and reads every key at ALL. Each step may be repeated until `deadline`.
-    pub(crate) async fn visit_every_key(&self, number: usize, client: &Client, deadline: Duration) {
+    pub(crate) async fn visit_every_key(
+        &self,
+        client: &Client,
+        deadline: Duration,
+    ) -> Result<(), Error> {
         for key in 0..self.keys {
             for writes in [false, true, false] {
-                loop {
+                let step = || {
                     let action = if writes { self.next_put() } else { Action::Get };
-                    let call =
-                        self.perform((number, client), key, action, Level::All, TIMEOUT_DEFAULT);
-                    let Some(error) = call.await else { break };
-                    let late = self.world.now() > deadline;
-                    assert!(!late, "all is healed, yet {action:?} of key {key} fails: {error}");
+                    self.perform((0, client), key, action, Level::All, TIMEOUT_DEFAULT)
+                };
+                while let Some(error) = step().await {
+                    if self.world.now() > deadline {
+                        return Err(error);
+                    }
                 }
             }
         }
+        Ok(())
     }
 
     fn next_put(&self) -> Action {
@@ -92,7 +114,7 @@ impl<'a> Workload<'a> {
         action: Action,
         level: Level,
         timeout: Duration,
-    ) -> Option<ringkv_client::Error> {
+    ) -> Option<Error> {
         let (key, level) = (format!("key{key_number}").into_bytes(), Some(level));
         let (key, options) = (&key[..], WriteOptions { level, ..Default::default() });
         let request = match action {

@@ -1,6 +1,7 @@
 //! The answer to a write is never false, and reads never go back.
 
 use futures_lite::future::zip;
+use ringkv_client::core::Request;
 use ringkv_client::{ErrorKind, Level, WriteOptions};
 use ringkv_sim::Path;
 use ringkv_wire::Timestamp;
@@ -116,5 +117,60 @@ fn a_client_whose_clock_is_behind_still_overwrites() {
         ahead.put("k", "first").await.unwrap();
         behind.put("k", "second").await.unwrap();
         assert_holds(ahead.get("k").await, "second");
+    });
+}
+
+#[test]
+fn a_check_sees_a_newer_version_in_a_file_behind_an_older_one_in_memory() {
+    scenario(5, async |bed| {
+        let (nodes, client) = three_nodes(bed).await;
+        let older = row(&nodes[0], "k", b"older");
+        let ahead = client.machine().wall_micros() + 4_000_000;
+        client.put_with("k", "newer", stamped(ahead, Level::All)).await.unwrap();
+        for node in &nodes {
+            client.call(Request::Flush(node.id())).await.unwrap();
+            node.stop().await;
+            node.serve().await.unwrap();
+        }
+        let unchecked = Operation::Write { level: Some(Level::All), stamping: Stamping::Raised };
+        let mut probe = bed.probe(&nodes[0]).await;
+        assert_eq!(probe.call(unchecked, older.view().bytes()).await, Ok(Answer::Done));
+
+        client.put("k", "last").await.unwrap();
+        assert_holds(client.get("k").await, "last");
+    });
+}
+
+#[test]
+fn a_retry_never_brings_back_a_value_that_was_read_and_replaced() {
+    scenario(10, async |bed| {
+        let ((nodes, unlucky), other) = (three_nodes(bed).await, bed.client());
+        unlucky.put("k", "v0").await.unwrap();
+        nodes.iter().for_each(|node| bed.world.network().cut(node.machine(), unlucky.machine()));
+        let meanwhile = async {
+            bed.world.sleep(100 * MILLISECOND).await;
+            assert_holds(other.get("k").await, "v1");
+            other.put("k", "v2").await.unwrap();
+            bed.heal().await;
+        };
+        assert_eq!(kind(zip(unlucky.put("k", "v1"), meanwhile).await.0), Some(ErrorKind::Unknown));
+        assert_holds(other.get_with("k", read_at(Level::All)).await, "v2");
+    });
+}
+
+#[test]
+fn a_retry_is_checked_again_and_so_is_never_done_beneath_an_earlier_write() {
+    scenario(10, async |bed| {
+        let ((nodes, behind), ahead) = (three_nodes(bed).await, bed.client());
+        ahead.machine().set_clock_skew(4_000_000);
+        ahead.put("k", "first").await.unwrap();
+        assert_holds(behind.get("k").await, "first");
+        nodes.iter().for_each(|node| bed.world.network().cut(behind.machine(), node.machine()));
+        let heal = async {
+            bed.world.sleep(100 * MILLISECOND).await;
+            bed.heal().await;
+        };
+        assert_eq!(kind(zip(behind.put("k", "second"), heal).await.0), Some(ErrorKind::Unknown));
+        assert!(bed.paths.count(Path::Retry) > 0);
     });
 }

@@ -133,3 +133,30 @@ fn what_one_replica_has_lost_to_corruption_is_served_by_the_others() {
     });
     assert_reached(noticed);
 }
+
+#[test]
+fn a_node_on_a_full_disk_restarts_serves_reads_and_resumes_writes_unaided() {
+    scenario(10, async |bed| {
+        let (node, client) = (&bed.form(1).await[0], bed.client());
+        fill(&client, Level::Quorum).await;
+        let drive = node.machine().drive();
+        drive.set_capacity(0);
+        let mut puts = 0;
+        while client.put("more", "value").await.is_ok() {
+            puts += 1;
+            assert!(puts < 1000);
+        }
+        assert_all_hold(&client).await;
+
+        node.power_cut();
+        node.serve().await.unwrap();
+        assert_all_hold(&client).await;
+        let refusal = client.put("more", "refused").await.unwrap_err();
+        assert!(refusal.to_string().contains("is full"), "{refusal}");
+        assert_eq!(refusal.kind(), ErrorKind::Refused);
+
+        drive.set_capacity(1 << 30);
+        bed.world.sleep(5 * SECOND).await;
+        client.put("more", "again").await.unwrap();
+    });
+}

@@ -17,25 +17,33 @@ async fn assert_refused(node: &Node, reason: &str) {
     assert!(error.contains(reason), "{error}");
 }
 
-#[test]
-fn a_join_racing_with_the_first_writes_loses_none_that_was_acknowledged() {
+/// Writes for the first time during a join, while `disturb` does its part within `span`.
+fn race_a_join(span: Duration, disturb: impl AsyncFn(&Testbed<'_>) + Sync) {
     let joined = scenario(150, async |bed| {
         let random = bed.world.random();
         let nodes = bed.form(random.within(1..=4)).await;
         let (client, joiner) = (bed.client(), bed.add_node(Some(random.pick(&nodes))));
-        let first_write = random.duration(Duration::ZERO..=25 * MILLISECOND);
+        let first_write = random.duration(Duration::ZERO..=span);
         let write = async |number: usize| {
             bed.world.sleep(first_write + random.duration(Duration::ZERO..=MILLISECOND)).await;
             let key = format!("key-{number}");
-            client.put(&key, "value").await.is_ok().then_some(key)
+            while client.put(&key, "value").await.is_err() {}
+            key
         };
-        let (joined, keys) = zip(joiner.serve(), join_all((0..8).map(write))).await;
-        assert!(joined.as_ref().err().is_none_or(|error| error.contains("holds data")));
-        let keys: Vec<_> = keys.into_iter().flatten().collect();
-        assert!(!keys.is_empty());
+        joiner.start();
+        let (keys, ()) = zip(join_all((0..4).map(write)), disturb(bed)).await;
+        let joined = match joiner.serve().await {
+            // It gives up on a sponsor that lost power before it had described the cluster.
+            Err(error) if error.contains("did not answer in time") => joiner.serve().await,
+            joined => joined,
+        };
+        assert!(joined.as_ref().err().is_none_or(|it| it.contains("holds data")), "{joined:?}");
+        let owners = cluster_of(bed, &nodes[0]).await.full_members().count();
+        assert!(joined.is_ok() || owners == nodes.len(), "a refused joiner owns slices");
 
         // A write on too few of its present owners shows when one of them is away.
-        if nodes.len() + usize::from(joined.is_ok()) >= 3 {
+        bed.world.sleep(15 * SECOND).await;
+        if owners >= 3 {
             random.pick(&nodes).kill();
         }
         for key in keys {
@@ -48,7 +56,34 @@ fn a_join_racing_with_the_first_writes_loses_none_that_was_acknowledged() {
 }
 
 #[test]
+fn a_join_racing_with_the_first_writes_loses_none_that_was_acknowledged() {
+    race_a_join(25 * MILLISECOND, async |_| ());
+}
+
+#[test]
+fn a_join_under_slow_links_and_power_cuts_loses_no_acknowledged_write() {
+    const SPAN: Duration = Duration::from_millis(150);
+    race_a_join(SPAN, async |bed| {
+        let (nodes, random, network) = (bed.nodes(), bed.world.random(), bed.world.network());
+        for _ in 0..4 {
+            let [node, other] = [(); 2].map(|()| random.pick(&nodes));
+            network.set_delay(node.machine(), other.machine(), Duration::ZERO..=SPAN / 10);
+            bed.world.sleep(random.duration(Duration::ZERO..=SPAN / 2)).await;
+            if random.one_in(2) {
+                other.power_cut();
+                other.start();
+            }
+        }
+        network.heal_all();
+        for member in &nodes[..nodes.len() - 1] {
+            member.serve().await.unwrap();
+        }
+    });
+}
+
+#[test]
 fn a_joiner_or_its_sponsor_dying_in_mid_join_blocks_the_cluster_only_briefly() {
+    const BLOCKED_MAX: Duration = Duration::from_secs(12);
     let waits = scenario(60, async |bed| {
         let (([a, b, _], client), random) = (three_nodes(bed).await, bed.world.random());
         let (joiner, mut probe) = (bed.add_node(Some(&a)), bed.probe(&b).await);
@@ -56,14 +91,20 @@ fn a_joiner_or_its_sponsor_dying_in_mid_join_blocks_the_cluster_only_briefly() {
         let admitted = async { while probe.describe().await.unwrap().joiner().is_none() {} };
         or(admitted, bed.world.sleep(random.duration(MILLISECOND..=100 * MILLISECOND))).await;
         bed.world.sleep(random.duration(Duration::ZERO..=3 * MILLISECOND)).await;
-        let victims = [vec![&a], vec![&joiner], vec![&a, &joiner]];
-        random.pick(&victims).iter().for_each(|victim| victim.power_cut());
+        let (victim, other) = *random.pick(&[(&a, &joiner), (&joiner, &a)]);
+        victim.power_cut();
+        // Not both for good: the join may have ended, and a quorum needs one of them.
+        if random.one_in(3) {
+            other.power_cut();
+            other.start();
+        }
 
         let start = bed.world.now();
         while let Err(error) = client.put("k", "value").await {
-            assert!(bed.world.now() - start < 15 * SECOND, "{error}");
+            assert!(bed.world.now() - start < BLOCKED_MAX, "{error}");
         }
         let waited = bed.world.now() - start;
+        assert!(waited < BLOCKED_MAX, "{waited:?}");
         assert_holds(client.get("k").await, "value");
         waited
     });

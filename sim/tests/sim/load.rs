@@ -15,13 +15,13 @@ const GET: Operation = Operation::Get { level: None };
 const PUT: Operation = Operation::Write { level: None, stamping: Stamping::Fresh };
 const MIB: usize = 1 << 20;
 
-const SLOWDOWNS: [fn(&Testbed<'_>, &Node); 4] = [
-    |_, node| node.machine().drive().stall(),
-    |_, node| node.machine().freeze(),
-    |_, node| node.power_cut(),
-    |bed, node| {
-        for other in bed.nodes() {
-            bed.world.network().set_delay(node.machine(), other.machine(), SECOND..=SECOND);
+const SLOWDOWNS: [fn(&Testbed<'_>, &Node, &Client); 4] = [
+    |_, node, _| node.machine().drive().stall(),
+    |_, node, _| node.machine().freeze(),
+    |_, node, _| node.power_cut(),
+    |bed, node, client| {
+        for other in bed.nodes().iter().map(Node::machine).chain([client.machine()]) {
+            bed.world.network().set_delay(node.machine(), other, SECOND..=SECOND);
         }
     },
 ];
@@ -46,9 +46,9 @@ async fn worst_latency(bed: &Testbed<'_>, coordinator: &Node) -> Duration {
 fn one_slow_replica_does_not_set_the_latency() {
     for slow_down in SLOWDOWNS {
         scenario(4, async |bed| {
-            let ([a, _, c], _) = three_nodes(bed).await;
+            let ([a, _, c], client) = three_nodes(bed).await;
             worst_latency(bed, &a).await;
-            slow_down(bed, &c);
+            slow_down(bed, &c, &client);
             let worst = worst_latency(bed, &a).await;
             assert!(worst < LATENCY_MAX, "{worst:?}");
         });
@@ -73,7 +73,7 @@ fn a_client_does_not_wait_for_the_slow_node_that_it_chose() {
             let (nodes, client) = three_nodes(bed).await;
             for number in 0..100 {
                 if number == 30 {
-                    slow_down(bed, bed.world.random().pick(&nodes));
+                    slow_down(bed, bed.world.random().pick(&nodes), &client);
                 }
                 let (key, start) = (format!("key-{}", number % 20), bed.world.now());
                 client.put(&key, "value").await.unwrap();
@@ -83,6 +83,25 @@ fn a_client_does_not_wait_for_the_slow_node_that_it_chose() {
             }
         });
     }
+}
+
+#[test]
+fn a_client_does_not_wait_for_a_coordinator_that_is_cut_off_from_its_peers() {
+    let hedged = scenario(10, async |bed| {
+        let (nodes, client) = three_nodes(bed).await;
+        for _ in 0..10 {
+            client.put("k", "value").await.unwrap();
+        }
+        let machines = nodes.map(|node| node.machine().clone());
+        bed.world.network().partition(&machines[..1], &machines[1..]);
+        let start = bed.world.now();
+        assert_holds(client.get("k").await, "value");
+        client.put("k", "next").await.unwrap();
+        let took = bed.world.now() - start;
+        assert!(took < 2 * FAILOVER_MAX, "{took:?}");
+        took > LATENCY_MAX
+    });
+    assert_reached(hedged);
 }
 
 /// Asserts that the heap of the whole world, drives included, grows by far less than what `load`

@@ -6,14 +6,13 @@ use ringkv_sim::{Path, check, for_seeds, is_replay, run};
 const SEEDS: u64 = 1000;
 /// A run with fewer operations done shows too little.
 const SUCCESSES_MIN: usize = 20;
-/// How many seeds the checker gets to notice a planted bug.
-const HUNT_SEEDS_MAX: u64 = 200;
 
 #[test]
 fn histories_are_linearizable_and_every_key_recovers() {
     let runs = for_seeds(SEEDS, |seed| {
         let run = run(seed, None);
         check(&run.history).unwrap_or_else(|violation| panic!("{violation}"));
+        run.recovery.expect("every key works once all is healed");
         let successes = run.history.successes();
         assert!(successes >= SUCCESSES_MIN, "only {successes} operations were done");
         (run.history.operations().len(), successes, run.path_counts)
@@ -53,9 +52,10 @@ fn a_run_frees_all_its_memory() {
     });
 }
 
+/// The seeds that pass without the bug must not all pass with it.
 fn assert_caught(bug: PlantedBug) {
     let caught = |&seed: &u64| check(&run(seed, Some(bug)).history).is_err();
-    let seed = (0..HUNT_SEEDS_MAX).find(caught).expect("the checker never noticed");
+    let seed = (0..SEEDS).find(caught).expect("the checker never noticed");
     println!("{bug:?} was first caught by seed {seed}");
 }
 
