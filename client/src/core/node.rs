@@ -12,8 +12,9 @@ pub(super) const PATIENCE_MAX: Duration = Duration::from_secs(1);
 const PATIENCE_FIRST: Duration = Duration::from_millis(50);
 
 const REDIAL_WAIT_MIN: Duration = Duration::from_millis(10);
-/// Less than an operation waits before it gives up, so that each sees at least one new dial.
-const REDIAL_WAIT_MAX: Duration = Duration::from_millis(250);
+/// Less than an operation waits before its last round but one, so that each sees a new dial and
+/// has time for its result.
+const REDIAL_WAIT_MAX: Duration = Duration::from_millis(140);
 
 const COST_NANOS_MAX: u64 = PATIENCE_MAX.as_nanos() as u64;
 const COST_NANOS_DECLINED_MIN: u64 = 1_000_000;

@@ -72,7 +72,7 @@ fn redials_back_off_however_many_requests_there_are() {
         serving_nodes(&mut script, 1);
         script.pass(ms(1));
     }
-    assert!((8..25).contains(&script.dials.len()), "{}", script.dials.len());
+    assert!((12..35).contains(&script.dials.len()), "{}", script.dials.len());
 }
 
 #[test]
@@ -166,6 +166,18 @@ fn an_unreachable_cluster_is_refused_within_a_second_and_served_when_it_is_back(
 
         script.set_mode(0, Mode::Running);
         assert_eq!(serving_nodes(&mut script, 1), [0]);
+    }
+}
+
+#[test]
+fn a_node_that_is_back_serves_the_next_request_whatever_the_jitter() {
+    let mut script = Script::new(1);
+    for _ in 0..200 {
+        script.set_mode(0, Mode::Dead);
+        script.get(b"k");
+        assert_eq!(script.error_kind(), ErrorKind::Refused);
+        script.set_mode(0, Mode::Running);
+        serving_nodes(&mut script, 1);
     }
 }
 
