@@ -27,6 +27,8 @@ pub enum Command {
     Flush(Connection),
     /// Compact the SSTables of every reachable node
     Compact(Connection),
+    /// Compare all replicas now, and give each the rows that it lacks
+    Repair(Connection),
 }
 
 #[derive(Debug, Args)]
@@ -34,7 +36,7 @@ pub struct Connection {
     /// The client address of any node; several are separated by commas
     #[arg(long, env = "RINGKV_ADDR", default_value = "127.0.0.1:7400", display_order = 100)]
     addr: String,
-    /// Give up after this long, such as 500ms [default: 5s, and no limit for flush and compact]
+    /// Give up after this long, such as 500ms [default: 5s, and no limit for long jobs]
     #[arg(long, value_name = "DURATION", value_parser = parse_timeout, display_order = 101)]
     timeout: Option<Duration>,
     /// Print JSON
@@ -61,7 +63,7 @@ pub(crate) struct Row {
     /// The sort key, which picks one row under the key
     #[arg(long, allow_negative_numbers = true)]
     sort: Option<OsString>,
-    /// one, quorum, all or a number of replicas [default: the table's level]
+    /// one, quorum, all, sloppy-quorum or a number of replicas [default: the table's level]
     #[arg(long, value_name = "LEVEL")]
     pub(crate) consistency: Option<Level>,
 }
@@ -73,6 +75,9 @@ pub struct Get {
     /// Read this node's copy alone; name it by address or id
     #[arg(long, value_name = "NODE")]
     pub(crate) replica: Option<String>,
+    /// Accept no version older than this, such as the timestamp of your own write
+    #[arg(long, value_name = "MICROS", conflicts_with = "replica")]
+    pub(crate) min_timestamp: Option<u64>,
 }
 
 #[derive(Debug, Args)]
@@ -108,9 +113,12 @@ pub enum TableCommand {
         /// How many nodes hold each row
         #[arg(long, value_name = "N", default_value_t = 3)]
         replicas: u8,
-        /// The level of requests that name none: one, quorum, all or a number of replicas
+        /// The level of requests that name none: one, quorum, all, sloppy-quorum or a number of replicas
         #[arg(long, value_name = "LEVEL", default_value_t)]
         consistency: Level,
+        /// How old a write's timestamp may be, and so how long deletes are remembered
+        #[arg(long, value_name = "DURATION", default_value = "10d")]
+        grace: humantime::Duration,
         #[command(flatten)]
         connection: Connection,
     },

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use ringkv_client::blocking::Client;
 use ringkv_client::limits::VALUE_BYTES_MAX;
-use ringkv_client::{Error, GetOptions, NodeId, Timestamp, WriteOptions};
+use ringkv_client::{Error, GetOptions, NodeId, Receipt, Timestamp, WriteOptions};
 use serde_json::json;
 
 use crate::arguments::{Get, Key, Put, Write};
@@ -43,7 +43,7 @@ pub(crate) fn delete(write: Write) -> Outcome {
 
 fn run_write(
     Write { row, timestamp }: &Write,
-    write: impl FnOnce(&Client, &[u8], WriteOptions<'_>) -> Result<Timestamp, Error>,
+    write: impl FnOnce(&Client, &[u8], WriteOptions<'_>) -> Result<Receipt, Error>,
 ) -> Outcome {
     let options = WriteOptions {
         table: &row.key.table,
@@ -53,22 +53,28 @@ fn run_write(
     };
     let connection = &row.key.connection;
     let result = connection.client().and_then(|client| write(&client, row.key.bytes(), options));
+    let is_sloppy = result.as_ref().is_ok_and(|done| done.sloppy);
     if connection.json {
         let mut receipt = output::outcome_json(&result);
-        receipt["timestamp"] = json!(result.as_ref().ok());
-        receipt["sloppy"] = false.into();
+        receipt["timestamp"] = json!(result.as_ref().ok().map(|done| done.timestamp));
+        receipt["sloppy"] = is_sloppy.into();
         output::print_receipt(receipt);
+    } else if is_sloppy {
+        output::note(
+            "a stand-in holds this write, so reads may not see it until its replicas are back",
+        );
     }
     Ok(result.map(drop)?)
 }
 
-pub(crate) fn get(Get { row, replica }: Get) -> Outcome {
+pub(crate) fn get(Get { row, replica, min_timestamp }: Get) -> Outcome {
     let client = row.key.connection.client()?;
     let options = GetOptions {
         table: &row.key.table,
         sort: row.sort(),
         level: row.consistency,
         replica: replica.map(|name| node_named(&client, &name)).transpose()?,
+        min_timestamp: min_timestamp.map(Timestamp),
     };
     let entry = client.get_with(row.key.bytes(), options)?.ok_or(Failure::NotFound)?;
     if row.key.connection.json {

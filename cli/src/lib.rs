@@ -1,10 +1,11 @@
 //! The commands of `ringkv` that talk to a running cluster.
 
-mod admin;
 mod arguments;
 mod data;
+mod jobs;
 mod output;
 mod status;
+mod table;
 
 use std::process::ExitCode;
 
@@ -19,10 +20,11 @@ pub fn run(command: Command) -> ExitCode {
         Command::Get(arguments) => data::get(arguments),
         Command::Delete(arguments) => data::delete(arguments),
         Command::Locate(arguments) => data::locate(arguments),
-        Command::Table(command) => admin::table(command),
+        Command::Table(command) => table::table(command),
         Command::Status(connection) => status::status(&connection),
-        Command::Flush(connection) => admin::flush(&connection),
-        Command::Compact(connection) => admin::compact(&connection),
+        Command::Flush(connection) => jobs::flush(&connection),
+        Command::Compact(connection) => jobs::compact(&connection),
+        Command::Repair(connection) => jobs::repair(&connection),
     };
     result.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

@@ -87,6 +87,13 @@ pub(crate) fn outcome_json<T>(result: &Result<T, Error>) -> Value {
     }
 }
 
+/// Adds the fields of one JSON object to another.
+pub(crate) fn extend(object: &mut Value, fields: Value) {
+    if let (Value::Object(object), Value::Object(fields)) = (object, fields) {
+        object.extend(fields);
+    }
+}
+
 /// Puts text under `name`, and other bytes under `name_base64`.
 pub(crate) fn set_bytes(object: &mut Value, name: &str, bytes: &[u8]) {
     match str::from_utf8(bytes) {

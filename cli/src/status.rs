@@ -4,9 +4,9 @@ use bytesize::ByteSize;
 use ringkv_client::{Health, NodeReport, NodeStatus, Status, printable};
 use serde_json::{Value, json};
 
-use crate::admin::tables_json;
 use crate::arguments::Connection;
-use crate::output::{Outcome, columns, print_line};
+use crate::output::{Outcome, columns, extend, print_line};
+use crate::table::tables_json;
 
 pub(crate) fn status(connection: &Connection) -> Outcome {
     let status = connection.client()?.status()?;
@@ -32,9 +32,7 @@ fn to_json(status: &Status) -> Value {
             "health": node.health,
             "ownership": node.ownership,
         });
-        if let (Value::Object(object), Value::Object(report)) = (&mut object, json!(node.report)) {
-            object.extend(report);
-        }
+        extend(&mut object, json!(node.report));
         object
     };
     json!({
@@ -59,10 +57,25 @@ fn to_text(status: &Status) -> String {
             figure(|report| ByteSize(report.disk_bytes).to_string()),
             figure(|report| ByteSize(report.memtable_bytes).to_string()),
             figure(|report| report.sstables.to_string()),
+            figure(|report| ByteSize(report.hint_bytes).to_string()),
+            figure(|report| {
+                let percent = (100 * report.repair_slices_done).checked_div(report.repair_slices);
+                percent.map_or("idle".into(), |percent| format!("{percent}%"))
+            }),
         ]
     });
-    let header =
-        ["ADDRESS", "ID", "HEALTH", "OWNERSHIP", "SHARDS", "DISK", "MEMTABLES", "SSTABLES"];
+    let header = [
+        "ADDRESS",
+        "ID",
+        "HEALTH",
+        "OWNERSHIP",
+        "SHARDS",
+        "DISK",
+        "MEMTABLES",
+        "SSTABLES",
+        "HINTS",
+        "REPAIR",
+    ];
     let healthy = status.nodes.iter().filter(|node| node.health == Health::Healthy).count();
     let mut text = format!(
         "cluster {}, epoch {}: {healthy} of {} nodes healthy\n\n{}",

@@ -14,7 +14,7 @@
 //!
 //! let options = WriteOptions { sort: b"2026-04-01", level: Some(Level::All), ..Default::default() };
 //! match client.put_with("customer/7", "120.50", options).await {
-//!     Ok(timestamp) => println!("stored at {timestamp}"),
+//!     Ok(receipt) => println!("stored at {}", receipt.timestamp),
 //!     Err(error) if error.kind() == ErrorKind::Unknown => println!("it may yet appear"),
 //!     Err(error) => println!("not stored: {error}"),
 //! }
@@ -36,8 +36,8 @@ pub mod system;
 
 pub use asynchronous::Client;
 pub use error::{Error, ErrorKind, printable};
-pub use request::{Entry, GetOptions, NodeOutcome, WriteOptions};
-pub use ringkv_wire::message::{Health, NodeReport, NodeStatus, Status};
+pub use request::{Entry, GetOptions, NodeOutcome, Receipt, WriteOptions};
+pub use ringkv_wire::message::{Health, NodeReport, NodeStatus, RepairTally, Status};
 pub use ringkv_wire::{
     Cluster, Conflicts, DEFAULT_TABLE, Level, Member, NodeId, Ownership, Table, TableSpec,
     Timestamp, limits,

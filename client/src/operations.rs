@@ -12,7 +12,7 @@ macro_rules! operations {
         }
 
         /// A handle to the same connections whose operations end within `timeout`. Otherwise they
-        /// have 5 seconds, and flush and compact as long as they need.
+        /// have 5 seconds, and flush, compact and repair as long as they need.
         #[must_use]
         pub fn with_timeout(&self, timeout: std::time::Duration) -> Self {
             Self { timeout: Some(timeout), ..self.clone() }
@@ -38,40 +38,40 @@ macro_rules! operations {
             }
         }
 
-        /// Stores a plain key in the default table, and returns the write's timestamp.
+        /// Stores a plain key in the default table.
         pub $($async)? fn put(
             &self,
             key: impl AsRef<[u8]>,
             value: impl AsRef<[u8]>,
-        ) -> Result<$crate::Timestamp, $crate::Error> {
+        ) -> Result<$crate::Receipt, $crate::Error> {
             self.put_with(key, value, Default::default())$(.$await)?
         }
 
-        /// Stores a row, and returns the write's timestamp.
+        /// Stores a row.
         pub $($async)? fn put_with(
             &self,
             key: impl AsRef<[u8]>,
             value: impl AsRef<[u8]>,
             options: $crate::WriteOptions<'_>,
-        ) -> Result<$crate::Timestamp, $crate::Error> {
+        ) -> Result<$crate::Receipt, $crate::Error> {
             let request = Request::Put { key: key.as_ref(), value: value.as_ref(), options };
             Ok($crate::operations::output!(Written, self.run(request)$(.$await)??))
         }
 
-        /// Deletes a plain key from the default table, and returns the delete's timestamp.
+        /// Deletes a plain key from the default table.
         pub $($async)? fn delete(
             &self,
             key: impl AsRef<[u8]>,
-        ) -> Result<$crate::Timestamp, $crate::Error> {
+        ) -> Result<$crate::Receipt, $crate::Error> {
             self.delete_with(key, Default::default())$(.$await)?
         }
 
-        /// Deletes a row, whether or not it exists, and returns the delete's timestamp.
+        /// Deletes a row, whether or not it exists.
         pub $($async)? fn delete_with(
             &self,
             key: impl AsRef<[u8]>,
             options: $crate::WriteOptions<'_>,
-        ) -> Result<$crate::Timestamp, $crate::Error> {
+        ) -> Result<$crate::Receipt, $crate::Error> {
             let request = Request::Delete { key: key.as_ref(), options };
             Ok($crate::operations::output!(Written, self.run(request)$(.$await)??))
         }
@@ -113,29 +113,39 @@ macro_rules! operations {
 
         /// Writes the memtables of every reachable node to SSTables. Look at each node's result.
         pub $($async)? fn flush(&self) -> Result<Vec<$crate::NodeOutcome>, $crate::Error> {
-            self.on_every_node(Request::Flush)$(.$await)?
+            self.on_every_node(Request::Flush, drop)$(.$await)?
         }
 
         /// Compacts every reachable node, which may take hours. Look at each node's result.
         pub $($async)? fn compact(&self) -> Result<Vec<$crate::NodeOutcome>, $crate::Error> {
-            self.on_every_node(Request::Compact)$(.$await)?
+            self.on_every_node(Request::Compact, drop)$(.$await)?
+        }
+
+        /// Has every reachable node lead its share of a comparison of all replicas, which may take
+        /// hours. Look at each node's result.
+        pub $($async)? fn repair(
+            &self,
+        ) -> Result<Vec<$crate::NodeOutcome<$crate::RepairTally>>, $crate::Error> {
+            let tally = |output| *$crate::operations::output!(Repaired, output);
+            self.on_every_node(Request::Repair, tally)$(.$await)?
         }
 
         $($async)? fn run(&self, request: Request<'_>) -> Result<Output, $crate::Error> {
             self.call(request, self.timeout.unwrap_or($crate::core::TIMEOUT_DEFAULT))$(.$await)?
         }
 
-        $($async)? fn on_every_node(
+        $($async)? fn on_every_node<T>(
             &self,
             request: fn($crate::NodeId) -> Request<'static>,
-        ) -> Result<Vec<$crate::NodeOutcome>, $crate::Error> {
+            unwrap: fn(Output) -> T,
+        ) -> Result<Vec<$crate::NodeOutcome<T>>, $crate::Error> {
             let members = self.cluster()$(.$await)??.members.clone();
             let requests: Vec<_> = members.iter().map(|member| request(member.id)).collect();
             let timeout = self.timeout.unwrap_or($crate::core::TIMEOUT_MAX);
             let results = self.call_all(&requests, timeout)$(.$await)?;
             let outcome = |(node, result): (_, Result<_, _>)| $crate::NodeOutcome {
                 node,
-                result: result.map(drop),
+                result: result.map(unwrap),
             };
             Ok(members.into_iter().zip(results).map(outcome).collect())
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ringkv_wire::message::Status;
+use ringkv_wire::message::{RepairTally, Status};
 use ringkv_wire::{Cluster, DEFAULT_TABLE, Level, Member, NodeId, TableSpec, Timestamp};
 
 /// The choices of a get. The default reads the plain key from table `default` at its own level.
@@ -16,6 +16,9 @@ pub struct GetOptions<'a> {
     pub level: Option<Level>,
     /// Reads this node's copy alone, whatever the level, and repairs nothing.
     pub replica: Option<NodeId>,
+    /// Accepts no older version, and asks more replicas if need be. With a write's timestamp it
+    /// gives read-your-writes at any level.
+    pub min_timestamp: Option<Timestamp>,
 }
 
 /// The choices of a put or delete. The default writes the plain key in table `default` at its own
@@ -33,7 +36,7 @@ pub struct WriteOptions<'a> {
 
 impl Default for GetOptions<'_> {
     fn default() -> Self {
-        Self { table: DEFAULT_TABLE, sort: &[], level: None, replica: None }
+        Self { table: DEFAULT_TABLE, sort: &[], level: None, replica: None, min_timestamp: None }
     }
 }
 
@@ -51,11 +54,20 @@ pub struct Entry {
     pub timestamp: Timestamp,
 }
 
-/// How a flush or a compaction ended on one node.
+/// A put or a delete that is done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    /// What the row was stored under.
+    pub timestamp: Timestamp,
+    /// A stand-in counted toward `SloppyQuorum`, so reads may not see the write yet.
+    pub sloppy: bool,
+}
+
+/// How a flush, a compaction or a repair ended on one node.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct NodeOutcome {
+pub struct NodeOutcome<T = ()> {
     pub node: Member,
-    pub result: Result<(), crate::Error>,
+    pub result: Result<T, crate::Error>,
 }
 
 /// One operation. The core copies what it needs.
@@ -86,6 +98,8 @@ pub enum Request<'a> {
     Describe,
     /// Gives `Status`.
     Status,
+    /// Gives `Repaired`.
+    Repair(NodeId),
     /// Gives `Done`, as do all below.
     CreateTable(&'a TableSpec),
     DropTable(&'a str),
@@ -110,11 +124,11 @@ impl Request<'_> {
 pub enum Output {
     Found(Entry),
     Absent,
-    /// With the timestamp that the row was stored under.
-    Written(Timestamp),
+    Written(Receipt),
     /// First choice first.
     Replicas(Vec<Member>),
     Cluster(Arc<Cluster>),
     Status(Box<Status>),
+    Repaired(Box<RepairTally>),
     Done,
 }

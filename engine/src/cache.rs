@@ -124,6 +124,11 @@ impl Cache {
         self.rows(key).borrow_mut().remove(&key.hash);
     }
 
+    /// Drops every row, one part for each step of the iterator.
+    pub(crate) fn forget_rows(&self) -> impl Iterator<Item = ()> {
+        self.parts.iter().map(|part| part.rows.borrow_mut().clear())
+    }
+
     fn part_for(&self, key: PageKey) -> &Part {
         &self.parts[part_of(self.hasher.hash_one(key), self.parts.len())]
     }

@@ -1,38 +1,11 @@
 //! The durable record of what the disk has lost.
 
-use ringkv_wire::{Timestamp, Token};
+use ringkv_wire::{KeyRef, TableId, Timestamp, Tokens};
 
 use crate::files::FileName;
 
 /// Past this many, a new loss widens its nearest neighbour.
 const LOSSES_MAX: usize = 1024;
-
-/// A range of tokens, with both ends included.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Tokens {
-    pub first: Token,
-    pub last: Token,
-}
-
-impl Tokens {
-    pub(crate) fn only(token: Token) -> Self {
-        Self { first: token, last: token }
-    }
-
-    #[inline]
-    pub(crate) fn contains(self, token: Token) -> bool {
-        self.first <= token && token <= self.last
-    }
-
-    pub(crate) fn overlap(self, other: Self) -> Option<Self> {
-        let both = Self { first: self.first.max(other.first), last: self.last.min(other.last) };
-        (both.first <= both.last).then_some(both)
-    }
-
-    fn hull(self, other: Self) -> Self {
-        Self { first: self.first.min(other.first), last: self.last.max(other.last) }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Damage {
@@ -43,17 +16,22 @@ pub(crate) struct Damage {
     /// outlives its file. It is unset for a filter, and for a large row, whose key is still in a
     /// table and whose reads fail on their own.
     pub lost_up_to: Option<Timestamp>,
+    /// Set once every other table has been healed.
+    pub table: Option<TableId>,
 }
 
 impl Damage {
-    /// Whether a lost row of this token may have a timestamp of `timestamp` or more.
-    pub(crate) fn may_hide(&self, token: Token, timestamp: Timestamp) -> bool {
-        self.tokens.contains(token) && self.lost_up_to >= Some(timestamp)
+    /// Whether a lost version of this row may have a timestamp of `timestamp` or more.
+    pub(crate) fn may_hide(&self, key: KeyRef<'_>, timestamp: Timestamp) -> bool {
+        self.tokens.contains(key.token())
+            && self.lost_up_to >= Some(timestamp)
+            && self.table.is_none_or(|table| table == key.table())
     }
 
     pub(crate) fn covers(&self, other: &Self) -> bool {
         (self.file == other.file || other.lost_up_to.is_some())
             && self.lost_up_to >= other.lost_up_to
+            && self.table.is_none()
             && self.tokens.hull(other.tokens) == self.tokens
     }
 
@@ -69,6 +47,7 @@ impl Damage {
             Some(other) => {
                 other.tokens = other.tokens.hull(self.tokens);
                 other.lost_up_to = other.lost_up_to.max(self.lost_up_to);
+                other.table = other.table.filter(|_| other.table == self.table);
             }
             None => known.push(self),
         }

@@ -1,13 +1,15 @@
 //! The engine's public face.
 
+use std::ops::ControlFlow;
 use std::rc::Rc;
 
 use ringkv_env::{Budget, Core, Disk};
-use ringkv_wire::{KeyRef, Row, RowRef, TableId, Timestamp};
+use ringkv_wire::{KeyRef, Row, RowRef, TableId, Timestamp, Token, Tokens};
 
 use crate::damage::Damage;
 use crate::shard::Shard;
-use crate::{Commit, Error, Options, ShardHome, background};
+use crate::table::Start;
+use crate::{Commit, Error, Losses, Options, Scanned, ShardHome, background};
 
 /// More damage than this is summed up in one line.
 const DAMAGE_WARNINGS_MAX: usize = 16;
@@ -31,6 +33,7 @@ pub struct Stats {
     pub log_syncs: u64,
     pub disk_reads: u64,
     pub disk_written_bytes: u64,
+    pub purged_rows: u64,
     /// What an operator should see to.
     pub warnings: Vec<String>,
 }
@@ -63,6 +66,69 @@ impl<E: Core + Disk> Engine<E> {
         self.shard.get(key).await
     }
 
+    /// As [`Engine::get`], but it gives what is left where rows are lost, and caches no row.
+    pub async fn get_surviving(&self, key: KeyRef<'_>) -> Result<Option<Row>, Error> {
+        self.shard.get_surviving(key).await
+    }
+
+    /// Visits rows in key order, from the token `first` and past the key `after`. It sees all that
+    /// was committed before it began, except where [`Engine::lost_tokens`] says otherwise afterwards.
+    pub async fn scan(
+        &self,
+        first: Token,
+        after: Option<KeyRef<'_>>,
+        visit: impl AsyncFnMut(Scanned<'_>) -> ControlFlow<()>,
+    ) -> Result<(), Error> {
+        let after = after.map(|key| key.bytes().to_vec()).unwrap_or_default();
+        self.shard.scan(Start { token: first, after, ..Start::default() }, visit).await
+    }
+
+    /// Waits until each write accepted so far is either durable or gone for good.
+    pub async fn settle(&self) -> Result<(), Error> {
+        self.shard.settle_log().await
+    }
+
+    /// Lets compaction drop a row that has been dead since before its `floor`. No older version of
+    /// such a row may be written from now on, or be unsettled.
+    pub fn purge_below(&self, floor: impl Fn(KeyRef<'_>) -> Timestamp + 'static) {
+        self.shard.purging.floor.replace(Some(Box::new(floor)));
+    }
+
+    /// Whether the last run ended without [`Engine::close`].
+    pub fn follows_crash(&self) -> bool {
+        self.shard.home.follows_crash
+    }
+
+    pub fn is_short_of_space(&self) -> bool {
+        self.shard.is_space_low()
+    }
+
+    /// Whether there is damage that other replicas might heal.
+    pub fn is_damaged(&self) -> bool {
+        self.shard.version.borrow().damage.iter().any(|damage| damage.table.is_none())
+    }
+
+    /// The tokens of which rows may be lost, in the tables that `concerns` picks.
+    pub fn lost_tokens(&self, concerns: impl Fn(TableId) -> bool) -> Vec<Tokens> {
+        self.shard.lost_tokens(concerns)
+    }
+
+    /// Rewrites damaged files without their bad parts, and says what must be written again.
+    pub async fn isolate_damage(&self) -> Result<Losses, Error> {
+        self.shard.isolate_damage().await
+    }
+
+    /// Takes note that `losses` have been written again, with some exceptions. It does nothing if
+    /// more damage has been met since.
+    pub async fn mark_healed(
+        &self,
+        losses: &Losses,
+        except_tokens: &[Tokens],
+        except_tables: &[TableId],
+    ) -> Result<(), Error> {
+        self.shard.mark_healed(losses, except_tokens, except_tables).await
+    }
+
     /// True only if certainly no readable version of the row has a timestamp of `timestamp` or
     /// more. It does no I/O, so false means "ask [`Engine::get`]".
     #[inline]
@@ -80,6 +146,10 @@ impl<E: Core + Disk> Engine<E> {
 
     /// From now on flush and compaction discard the rows of the tables that `is_dropped` names.
     pub fn retire_tables(&self, is_dropped: impl Fn(TableId) -> bool + 'static) {
+        let is_moot = |damage: &Damage| damage.table.is_some_and(&is_dropped);
+        if self.shard.version().damage.iter().any(is_moot) {
+            self.shard.edit(|version| version.damage.retain(|damage| !is_moot(damage)));
+        }
         self.shard.is_retired.replace(Rc::new(is_dropped));
     }
 
@@ -125,13 +195,18 @@ impl<E: Core + Disk> Engine<E> {
             log_syncs: shard.log.syncs.get(),
             disk_reads: shard.files.reads.get(),
             disk_written_bytes: shard.files.written_bytes.get(),
+            purged_rows: shard.purging.purged_rows.get(),
             warnings,
         }
     }
 
     fn describe(&self, damage: &Damage) -> String {
+        let outlook = match damage.table {
+            None => "other replicas serve the reads that touch it, and heal it once enough are up",
+            Some(_) => "a table with one replica has lost rows there; restore it from a backup",
+        };
         format!(
-            "{:?} is damaged at offset {}, which affects slices {} to {}; other replicas serve the reads that touch it; replace this node or restore it from a backup",
+            "{:?} is damaged at offset {}, which affects slices {} to {}; {outlook}",
             self.shard.files.path(damage.file),
             damage.offset,
             damage.tokens.first.slice().0,

@@ -14,10 +14,10 @@ use bytes::{Buf, BufMut};
 use ringkv_env::sealed::Format;
 use ringkv_env::{Core, Disk};
 use ringkv_wire::limits::SHARDS_MAX;
-use ringkv_wire::{Slice, Timestamp};
+use ringkv_wire::{Slice, Timestamp, Tokens};
 
 use crate::codec::Malformed;
-use crate::damage::{Damage, Tokens};
+use crate::damage::Damage;
 use crate::error::{During, unless_missing};
 use crate::manifest::{MANIFEST, Manifest, Twins};
 use crate::table::Table;
@@ -34,12 +34,13 @@ pub struct ShardHome {
     pub(crate) dir: PathBuf,
     pub(crate) shard: u16,
     pub(crate) shards: u16,
+    /// Whether it was just split from shards that had not been closed.
+    pub(crate) follows_crash: bool,
 }
 
 impl ShardHome {
     pub(crate) fn tokens(&self) -> Tokens {
-        let slices = Slice::of_shard(self.shard, self.shards);
-        Tokens { first: slices.start().first_token(), last: slices.end().last_token() }
+        Slice::of_shard(self.shard, self.shards).into()
     }
 }
 
@@ -67,7 +68,8 @@ impl Layout {
     fn homes(self, dir: &Path) -> Vec<ShardHome> {
         let Self { generation, shards } = self;
         let dir = |shard| dir.join(format!("{DIR_PREFIX}{generation}-{shard}"));
-        (0..shards).map(|shard| ShardHome { dir: dir(shard), shard, shards }).collect()
+        let home = |shard| ShardHome { dir: dir(shard), shard, shards, follows_crash: false };
+        (0..shards).map(home).collect()
     }
 }
 
@@ -103,10 +105,12 @@ pub async fn prepare_shards<E: Core + Disk>(
     };
     remove_strays(env, dir, layout).await?;
 
+    let mut follows_crash = false;
     if layout.shards != shards {
         let mut old = Vec::new();
         for home in layout.homes(dir) {
             let engine = Engine::open(env.clone(), home.clone(), options.clone()).await?;
+            follows_crash |= engine.follows_crash();
             engine.flush().await.and(engine.close().await)?;
             let manifest = Manifest::load(env, &home.dir, &Rc::default()).await?.contents;
             assert!(manifest.version.log.iter().all(|segment| segment.end.get().is_none()));
@@ -119,7 +123,7 @@ pub async fn prepare_shards<E: Core + Disk>(
         LAYOUT.store(env, dir, &layout.encode()).await?;
         remove_strays(env, dir, layout).await?;
     }
-    Ok(layout.homes(dir))
+    Ok(layout.homes(dir).into_iter().map(|home| ShardHome { follows_crash, ..home }).collect())
 }
 
 /// Makes a shard out of the parts of `old` that fall in its range.

@@ -14,12 +14,14 @@ mod error;
 mod files;
 #[cfg(test)]
 mod fuzz;
+mod heal;
 mod layout;
 mod log;
 mod manifest;
 mod memtable;
 mod options;
 mod read;
+mod scan;
 mod shard;
 mod table;
 mod values;
@@ -27,9 +29,11 @@ mod version;
 
 pub use engine::{Engine, Stats};
 pub use error::Error;
+pub use heal::Losses;
 pub use layout::{ShardHome, prepare_shards};
 pub use log::Commit;
 pub use options::{Compaction, Options, SyncMode};
+pub use scan::Scanned;
 
 /// What the engine needs of its environment.
 trait Host: ringkv_env::Core + ringkv_env::Disk {}

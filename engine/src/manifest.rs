@@ -10,10 +10,10 @@ use std::rc::Rc;
 use bytes::{Buf, BufMut};
 use futures_lite::future::zip;
 use ringkv_env::sealed::{self, Format};
-use ringkv_wire::{KeyRef, Timestamp, Token};
+use ringkv_wire::{KeyRef, TableId, Timestamp, Token, Tokens};
 
 use crate::codec::{Malformed, Span, put_list, put_sized, take_list, take_sized};
-use crate::damage::{Damage, Tokens};
+use crate::damage::Damage;
 use crate::error::During;
 use crate::files::{FileKind, FileName, StoredFile, Trash};
 use crate::log::Segment;
@@ -26,6 +26,9 @@ pub(crate) const MANIFEST: Twins =
     Twins { name: "manifest", format: Format { magic: *b"RKVMANIF", version: 1 } };
 
 const END_UNKNOWN: u64 = u64::MAX;
+/// The flags of a damage record.
+const ROWS_ARE_LOST: u8 = 1;
+const IN_ONE_TABLE: u8 = 2;
 
 /// A sealed file that is kept in two copies.
 pub(crate) struct Twins {
@@ -141,8 +144,12 @@ impl Manifest {
             put_name(out, damage.file);
             out.put_u64_le(damage.offset);
             put_tokens(out, damage.tokens);
-            out.put_u8(damage.lost_up_to.is_some().into());
+            out.put_u8(
+                damage.lost_up_to.map_or(0, |_| ROWS_ARE_LOST)
+                    | damage.table.map_or(0, |_| IN_ONE_TABLE),
+            );
             out.put_u64_le(damage.lost_up_to.unwrap_or_default().0);
+            damage.table.inspect(|table| out.put_u32_le(table.0));
         });
         out
     }
@@ -181,13 +188,12 @@ impl Manifest {
             })
         })?;
         let damage = take_list(bytes, |bytes| {
-            Ok(Damage {
-                file: take_name(bytes)?,
-                offset: bytes.try_get_u64_le()?,
-                tokens: take_tokens(bytes)?,
-                lost_up_to: (bytes.try_get_u8()? != 0)
-                    .then_some(Timestamp(bytes.try_get_u64_le()?)),
-            })
+            let (file, offset) = (take_name(bytes)?, bytes.try_get_u64_le()?);
+            let (tokens, flags) = (take_tokens(bytes)?, bytes.try_get_u8()?);
+            let lost_up_to =
+                (flags & ROWS_ARE_LOST != 0).then_some(Timestamp(bytes.try_get_u64_le()?));
+            let table = (flags & IN_ONE_TABLE != 0).then(|| bytes.try_get_u32_le()).transpose()?;
+            Ok(Damage { file, offset, tokens, lost_up_to, table: table.map(TableId) })
         })?;
 
         // No file has an id this high, so the runs made later cannot clash with these.

@@ -31,7 +31,7 @@ fn timestamp(row: &Option<Row>) -> Option<Timestamp> {
 
 impl<E: Host> Shard<E> {
     #[inline]
-    fn in_memtables(&self, key: HashedKey<'_>) -> Option<Row> {
+    pub(crate) fn in_memtables(&self, key: HashedKey<'_>) -> Option<Row> {
         let frozen = self.frozen.borrow().as_ref().and_then(|frozen| frozen.rows.get(key).cloned());
         merge(self.active.borrow().get(key).cloned(), frozen)
     }
@@ -41,7 +41,7 @@ impl<E: Host> Shard<E> {
     pub(crate) fn tables_are_below(&self, key: KeyRef<'_>, timestamp: Timestamp) -> bool {
         let version = self.version.borrow();
         version.highest < Some(timestamp)
-            || version.damage_hiding(key.token(), timestamp).is_none()
+            || version.damage_hiding(key, timestamp).is_none()
                 && (version.tables_for(key))
                     .all(|table| table.highest < timestamp || self.is_ruled_out(table, key))
     }
@@ -89,14 +89,37 @@ impl<E: Host> Shard<E> {
 
     pub(crate) async fn get(&self, key: KeyRef<'_>) -> Result<Option<Row>, Error> {
         let hashed = self.cache.hashed(key);
-        let mut best = match self.in_memory(hashed) {
+        let recent = match self.in_memory(hashed) {
             Ok(answer) => return Ok(answer),
             Err(recent) => recent,
         };
+        let freezes = self.freezes.get();
+        let best = self.merge_tables(key, recent).await?;
+        let newest = timestamp(&best).unwrap_or_default();
+        if let Some(damage) = self.version.borrow().damage_hiding(key, newest) {
+            let cause = Malformed("rows are lost there, and this key may be among them");
+            return Err(self.files.damaged(damage.file, damage.offset, cause));
+        }
+        if let Some(row) = best.as_ref().filter(|_| freezes == self.freezes.get()) {
+            self.cache.merge_row(hashed, row, || true);
+        }
+        Ok(best)
+    }
+
+    /// The merge of the versions that are left, past the row cache and whatever may be lost.
+    pub(crate) async fn get_surviving(&self, key: KeyRef<'_>) -> Result<Option<Row>, Error> {
+        self.merge_tables(key, self.in_memtables(self.cache.hashed(key))).await
+    }
+
+    async fn merge_tables(
+        &self,
+        key: KeyRef<'_>,
+        mut best: Option<Row>,
+    ) -> Result<Option<Row>, Error> {
         if self.tasks.is_stopping() {
             return Err(Error::Closed);
         }
-        let (version, freezes) = (self.version(), self.freezes.get());
+        let version = self.version();
 
         let mut newest = timestamp(&best);
         let mut pointers = SmallVec::<[Pointer; 2]>::new();
@@ -114,12 +137,6 @@ impl<E: Host> Shard<E> {
             }
             newest = newest.max(timestamp(&best));
         }
-        if let Some(damage) =
-            self.version.borrow().damage_hiding(key.token(), newest.unwrap_or_default())
-        {
-            let cause = Malformed("rows are lost there, and this key may be among them");
-            return Err(self.files.damaged(damage.file, damage.offset, cause));
-        }
 
         for pointer in pointers.iter().filter(|pointer| Some(pointer.timestamp) == newest) {
             let file = &version.values[&pointer.file];
@@ -129,9 +146,6 @@ impl<E: Host> Shard<E> {
                 self.record_damage(value_damage(file, key, pointer), error);
             }
             best = merge(best, Some(loaded?));
-        }
-        if let Some(row) = best.as_ref().filter(|_| freezes == self.freezes.get()) {
-            self.cache.merge_row(hashed, row, || true);
         }
         Ok(best)
     }

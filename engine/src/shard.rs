@@ -9,11 +9,12 @@ use ahash::RandomState;
 use ringkv_env::{Budget, Signal, Space, Tasks};
 use ringkv_wire::{TableId, Timestamp};
 
-use crate::background::Chores;
+use crate::background::{Chores, Purging};
 use crate::cache::Cache;
 use crate::damage::Damage;
 use crate::error::During;
 use crate::files::{self, FileName, Files, StoredFile};
+use crate::heal::Healing;
 use crate::log::Log;
 use crate::manifest::{MANIFEST, Manifest};
 use crate::memtable::Memtable;
@@ -54,6 +55,8 @@ pub(crate) struct Shard<E: Host> {
     pub cache: Cache,
     pub reading: Budget,
     pub is_retired: RefCell<Rc<dyn Fn(TableId) -> bool>>,
+    pub purging: Purging,
+    pub healing: Healing,
     /// As last seen.
     pub space: Cell<Option<Space>>,
     /// Set while no writes are coming.
@@ -67,7 +70,7 @@ pub(crate) struct Shard<E: Host> {
 
 impl<E: Host> Shard<E> {
     /// Recovers the shard. It writes nothing, so it works on a full disk.
-    pub(crate) async fn open(env: E, home: ShardHome, options: Options) -> Result<Self, Error> {
+    pub(crate) async fn open(env: E, mut home: ShardHome, options: Options) -> Result<Self, Error> {
         let hasher =
             RandomState::with_seeds(env.random(), env.random(), env.random(), env.random());
         let files = Files::new(&env, &home, &options, hasher.clone());
@@ -88,7 +91,10 @@ impl<E: Host> Shard<E> {
             unlisted.clear();
         }
 
+        home.follows_crash |= version.log.iter().any(|segment| segment.end.get().is_none());
         let shard = Self {
+            purging: Purging::default(),
+            healing: Healing::new(&version),
             log: Log::new(salt, highest_logged),
             active: Memtable::new(&options).into(),
             frozen: None.into(),
@@ -121,6 +127,7 @@ impl<E: Host> Shard<E> {
             offset: 0,
             tokens: self.home.tokens(),
             lost_up_to: None,
+            table: None,
         });
         for damage in version.tables().map(|table| table.lost()).chain(values) {
             if !present.contains(&damage.file) {
@@ -170,6 +177,7 @@ impl<E: Host> Shard<E> {
     }
 
     pub(crate) fn record_damage(&self, damage: Damage, error: &Error) {
+        self.healing.note(damage.file);
         if !self.version.borrow().damage.iter().any(|known| known.covers(&damage)) {
             tracing::error!("{error}");
             self.edit(|version| damage.add_to(&mut version.damage));

@@ -4,10 +4,10 @@
 use std::rc::Rc;
 
 use bytes::{Buf, BufMut, Bytes};
-use ringkv_wire::{KeyRef, Row, RowRef, Timestamp};
+use ringkv_wire::{KeyRef, Row, RowRef, Timestamp, Tokens};
 
 use crate::codec::{BAD_CHECKSUM, Compressor, Malformed, Span, unpack};
-use crate::damage::{Damage, Tokens};
+use crate::damage::Damage;
 use crate::files::{Appender, FileKind, StoredFile};
 use crate::shard::Shard;
 use crate::{Error, Host};
@@ -91,7 +91,8 @@ impl<E: Host> Shard<E> {
 
 pub(crate) fn value_damage(file: &StoredFile, key: KeyRef<'_>, pointer: &Pointer) -> Damage {
     let tokens = Tokens::only(key.token());
-    Damage { file: file.name, offset: pointer.span.offset.into(), tokens, lost_up_to: None }
+    let offset = pointer.span.offset.into();
+    Damage { file: file.name, offset, tokens, lost_up_to: None, table: None }
 }
 
 /// Packs large rows into new value files.

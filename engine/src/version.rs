@@ -29,6 +29,13 @@ impl Run {
         self.tables.iter().map(|table| table.file.bytes.get()).sum()
     }
 
+    /// Its one table that may hold `key`.
+    #[inline]
+    pub(crate) fn table_for(&self, key: KeyRef<'_>) -> Option<&Table> {
+        let table = self.tables.get(self.tables.partition_point(|table| table.is_before(key)))?;
+        table.tokens.contains(key.token()).then_some(table)
+    }
+
     fn highest(&self) -> Option<Timestamp> {
         self.tables.iter().map(|table| table.highest).max()
     }
@@ -107,10 +114,7 @@ impl Version {
 
     /// The one table of each run that may hold `key`.
     pub(crate) fn tables_for(&self, key: KeyRef<'_>) -> impl Iterator<Item = &Table> {
-        self.runs.iter().filter_map(move |run| {
-            let table = run.tables.get(run.tables.partition_point(|table| table.is_before(key)))?;
-            table.tokens.contains(key.token()).then_some(&**table)
-        })
+        self.runs.iter().filter_map(move |run| run.table_for(key))
     }
 
     pub(crate) fn files(&self) -> impl Iterator<Item = &Rc<StoredFile>> {
@@ -124,7 +128,7 @@ impl Version {
         }
     }
 
-    pub(crate) fn damage_hiding(&self, token: Token, timestamp: Timestamp) -> Option<&Damage> {
-        self.damage.iter().find(|damage| damage.may_hide(token, timestamp))
+    pub(crate) fn damage_hiding(&self, key: KeyRef<'_>, timestamp: Timestamp) -> Option<&Damage> {
+        self.damage.iter().find(|damage| damage.may_hide(key, timestamp))
     }
 }

@@ -40,6 +40,10 @@ pub enum PlantedBug {
     SkipCheck,
     /// A read answers without repairing the replicas that differed.
     SkipReadRepair,
+    /// Repair compares live rows alone.
+    RepairSkipsDeletes,
+    /// A repair that left out a replica raises the purge floor all the same.
+    PurgeWithoutEveryReplica,
 }
 
 /// One core's clocks, tasks and randomness.

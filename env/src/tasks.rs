@@ -43,6 +43,17 @@ impl Tasks {
         });
     }
 
+    /// [`Tasks::stop`] drops the task wherever it is.
+    pub fn spawn_stoppable(
+        &self,
+        core: &impl Core,
+        class: Class,
+        task: impl Future<Output = ()> + 'static,
+    ) {
+        let (group, task) = (self.clone(), Box::pin(task));
+        self.spawn(core, class, async move { group.unless_stopped(task).await.unwrap_or(()) });
+    }
+
     /// Gives `None` and drops `future` if the group is stopped first.
     pub async fn unless_stopped<F: Future>(&self, future: F) -> Option<F::Output> {
         let id = self.0.next_watcher.replace(self.0.next_watcher.get() + 1);

@@ -12,9 +12,11 @@ mod report;
 mod runner;
 mod sockets;
 mod stage;
+mod trace;
 mod value;
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -25,6 +27,7 @@ use crate::options::{Options, Target};
 use crate::report::{Report, Summary};
 use crate::runner::Runner;
 use crate::stage::Stage;
+use crate::trace::Trace;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -82,17 +85,21 @@ fn run(options: &Options) -> Result<u8, Error> {
 
 fn run_stages<D: Driver>(options: &Options, driver: impl Fn(u64) -> D) -> Result<Report, Error> {
     let mut runner = Runner::new(options, (0..options.connections.into()).map(driver))?;
+    let create = |path: &PathBuf| {
+        Trace::create(path).map_err(|error| Error::Invalid(format!("--trace {path:?}: {error}")))
+    };
+    let trace = options.trace.as_ref().map(create).transpose()?;
     let first_error = |summary: &Summary| summary.first_errors.first().cloned().unwrap_or_default();
 
-    let probe = runner.run(Stage::probe(options))?;
+    let probe = runner.run(Stage::probe(options), None)?;
     if probe.errors > 0 {
         return Err(Error::Unreachable(first_error(&probe)));
     }
-    let preload = options.preload.then(|| runner.run(Stage::preload(options))).transpose()?;
+    let preload = options.preload.then(|| runner.run(Stage::preload(options), None)).transpose()?;
     if let Some(summary @ Summary { keys_left: Some(keys_left @ 1..), .. }) = &preload {
         return Err(Error::Preload { keys_left: *keys_left, cause: first_error(summary) });
     }
-    let timed = runner.run(Stage::timed(options))?;
-    let verify = options.verify.then(|| runner.run(Stage::verify(options))).transpose()?;
+    let timed = runner.run(Stage::timed(options), trace)?;
+    let verify = options.verify.then(|| runner.run(Stage::verify(options), None)).transpose()?;
     Ok(Report::new(timed, preload, verify))
 }

@@ -1,6 +1,7 @@
 //! The command line.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -66,12 +67,15 @@ pub(crate) struct Options {
     /// How long a request may take
     #[arg(long, default_value = "5s", value_parser = duration)]
     pub(crate) timeout: Duration,
-    /// one, quorum, all or a number of replicas (ringkv only) [default: the table's own]
+    /// one, quorum, all, sloppy-quorum or a number of replicas (ringkv only) [default: the table's own]
     #[arg(long, value_name = "LEVEL")]
     pub(crate) consistency: Option<Level>,
     /// Decides the sequence of keys, reads and writes
     #[arg(long, default_value_t = 0)]
     pub(crate) seed: u64,
+    /// Write each timed request's start, latency and success to this CSV file
+    #[arg(long, value_name = "FILE")]
+    pub(crate) trace: Option<PathBuf>,
     /// Print one JSON object
     #[arg(long)]
     pub(crate) json: bool,

@@ -19,6 +19,7 @@ use crate::options::Options;
 use crate::report::{Summary, Tally};
 use crate::sockets::{Event, SocketId, Sockets};
 use crate::stage::{Pace, Request, Stage};
+use crate::trace::Trace;
 
 /// An open loop wakes to start requests no more often than this, to leave the CPU to servers that
 /// share it. The wait counts toward their latency.
@@ -49,6 +50,7 @@ struct Progress {
     stage: Stage,
     start: Duration,
     tally: Tally,
+    trace: Option<Trace>,
     in_flight: usize,
 }
 
@@ -80,6 +82,9 @@ impl Progress {
             let finding = checker.end(ticket, answer);
             self.tally.record(elapsed, ticket, finding);
             self.stage.note_end(elapsed, ticket.key, finding.is_error());
+            if let Some(trace) = &mut self.trace {
+                trace.record(now.wall, elapsed - ticket.due, !finding.is_error());
+            }
             self.in_flight -= 1;
             load.in_flight -= 1;
             if finding.is_error() {
@@ -108,9 +113,9 @@ impl<D: Driver> Runner<D> {
     }
 
     /// Returns once every request that the stage started has ended.
-    pub(crate) fn run(&mut self, stage: Stage) -> io::Result<Summary> {
+    pub(crate) fn run(&mut self, stage: Stage, trace: Option<Trace>) -> io::Result<Summary> {
         let (tally, start) = (Tally::new(), self.clock.now().monotonic);
-        let mut progress = Progress { stage, start, tally, in_flight: 0 };
+        let mut progress = Progress { stage, start, tally, trace, in_flight: 0 };
         self.timer = start;
         loop {
             let now = self.clock.now();
@@ -123,6 +128,7 @@ impl<D: Driver> Runner<D> {
             let next_due = self.start_due(now, &mut progress)?;
             let elapsed = progress.elapsed(now);
             if progress.in_flight == 0 && progress.stage.is_spent(elapsed) {
+                progress.trace.map_or(Ok(()), Trace::finish)?;
                 return Ok(progress.tally.finish(&progress.stage, elapsed));
             }
 

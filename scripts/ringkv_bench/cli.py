@@ -10,12 +10,19 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import TypeVar
 
-from . import cluster, engine, files, peers
+from . import cluster, engine, files, healing, overload, peers
 from .machine import scratch
 from .options import PEERS_VARIABLE, SYSTEMS, BenchError, Options, build
 from .servers import Site
 
-SUITES = {"peers": peers.run, "cluster": cluster.run, "files": files.run, "engine": engine.run}
+SUITES = {
+    "peers": peers.run,
+    "cluster": cluster.run,
+    "files": files.run,
+    "engine": engine.run,
+    "overload": overload.run,
+    "healing": healing.run,
+}
 FIRST_PORT = 27400
 
 Number = TypeVar("Number", int, float)
@@ -72,12 +79,16 @@ def parser() -> argparse.ArgumentParser:
         "--cells",
         type=lambda text: tuple(text.split(",")),
         help="peers: as put-100B-64x1, get-10KB or 4x64; cluster: idle,steady,kill,freeze; "
-        "engine: 10KB,250B",
+        "engine, overload: a value size; healing: detect,load,hints,repair,drift,tail",
     )
     add("--seconds", type=positive(float), help="the length of every timed run")
     add("--repeats", type=positive(int), help="peers, engine: runs per median")
-    add("--rate", type=positive(int), help="cluster: requests a second")
-    add("--scale", type=positive(float), help="cluster, engine: the share of the full data size")
+    add("--rate", type=positive(int), help="cluster, healing: requests a second")
+    add(
+        "--scale",
+        type=positive(float),
+        help="cluster, engine, healing: the share of the full data size",
+    )
     add("--files", type=Path, metavar="DIR", help="files: the directory to store")
     return result
 

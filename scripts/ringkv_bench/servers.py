@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import shutil
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -125,11 +126,15 @@ def wait_healthy(nodes: list[Ringkv]) -> None:
 
 
 @contextmanager
-def three_nodes(site: Site) -> Iterator[list[Ringkv]]:
-    """A cluster with default settings, whose nodes share the machine's CPUs."""
+def three_nodes(site: Site, settings: dict[str, str] | None = None) -> Iterator[list[Ringkv]]:
+    """A cluster whose nodes share the machine's CPUs."""
     with ExitStack() as stack:
-        first = stack.enter_context(Ringkv(site, 0, None, {}))
+        first = stack.enter_context(Ringkv(site, 0, None, settings or {}))
         join = {"join": first.address, "secret-file": str(first.directory / "cluster.secret")}
+        join |= settings or {}
         nodes = [first, *(stack.enter_context(Ringkv(site, i, None, join)) for i in (1, 2))]
         wait_healthy(nodes)
         yield nodes
+    for node in nodes:
+        shutil.rmtree(node.directory)
+        node.log.unlink()

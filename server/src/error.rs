@@ -19,12 +19,23 @@ pub enum NodeError {
         .0.display()
     )]
     Incomplete(PathBuf),
+    #[error(
+        "{}: {source}; it holds the node's identity, so check the disk or put back a copy of it",
+        .path.display()
+    )]
+    StateUnreadable { path: PathBuf, source: io::Error },
     #[error("cannot join the cluster: {0}")]
     Join(String),
     #[error(transparent)]
     Storage(#[from] ringkv_engine::Error),
     #[error("a core of this node has stopped")]
     CoreGone,
+}
+
+impl From<NodeError> for Failure {
+    fn from(error: NodeError) -> Self {
+        unavailable(error.to_string())
+    }
 }
 
 fn listen_advice(error: &io::Error, flag: &str) -> String {
@@ -42,6 +53,10 @@ pub(crate) fn invalid(message: impl Into<String>) -> Failure {
 
 pub(crate) fn unavailable(message: impl Into<String>) -> Failure {
     Failure::new(FailureKind::Unavailable, message)
+}
+
+pub(crate) fn changed() -> Failure {
+    unavailable("the cluster has just changed; try again")
 }
 
 pub(crate) fn unknown(message: impl Into<String>) -> Failure {

@@ -13,18 +13,22 @@
 //! `control` owns start-up, the listeners and the epochs; `shard` serves requests; `transport` is
 //! framing and handshakes for both. Control and shards meet only in `mail`.
 
+mod clocks;
 mod config;
 mod control;
 mod error;
+mod floors;
+pub mod gossip;
 mod mail;
 mod shard;
 mod transport;
+mod units;
 mod view;
 
 use async_channel::{Receiver, Sender, bounded};
 use ringkv_env::Net;
 
-pub use crate::config::{Config, Join, Listen, MEMORY_PER_SHARD_BYTES_MIN};
+pub use crate::config::{Config, DailyWindow, Join, Listen, MEMORY_PER_SHARD_BYTES_MIN};
 pub use crate::control::{ControlCore, Ready, STATE_FILE};
 pub use crate::error::NodeError;
 pub use crate::shard::ShardCore;

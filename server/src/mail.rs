@@ -1,36 +1,82 @@
 //! What a node's cores send each other. None of it is on the path of a get or a write.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_channel::{Sender, bounded};
-use ringkv_engine::ShardHome;
+use ringkv_engine::{Losses, ShardHome};
 use ringkv_env::Core;
-use ringkv_wire::message::{Admin, Answer, NodeReport};
+use ringkv_wire::message::{Admin, Answer, Failure, Health, NodeReport};
+use ringkv_wire::repair::{RepairReply, RepairRequest, Scope};
+use ringkv_wire::{NodeId, TableId, Tokens};
 
+use crate::clocks::Clocks;
+use crate::floors::Floors;
 use crate::transport::Identity;
 use crate::view::View;
 
-pub(crate) type EngineResult = Result<(), ringkv_engine::Error>;
+pub(crate) type EngineResult<T = ()> = Result<T, ringkv_engine::Error>;
+
+/// In a node's directory.
+pub(crate) const HINTS_DIR: &str = "hints";
 
 /// `D` is a connection on its way between cores.
 pub(crate) enum ToShard<D> {
-    /// The first message, sent once.
-    Open(Box<Opening>, ReplyTo<EngineResult>),
+    /// The first message, sent once. The answer says whether the last run ended in a crash.
+    Open(Box<Opening>, ReplyTo<EngineResult<bool>>),
     Install(Arc<View>, ReplyTo<()>),
     Serve(Service, D),
     Report(ReplyTo<NodeReport>),
-    Flush(ReplyTo<EngineResult>),
-    Compact(ReplyTo<EngineResult>),
+    Pulse(Arc<Outlook>, ReplyTo<Needs>),
+    Duty(Duty),
     /// The last message.
     Close(ReplyTo<EngineResult>),
+}
+
+/// Work that takes a while.
+pub(crate) enum Duty {
+    Flush(ReplyTo<EngineResult>),
+    Compact(ReplyTo<EngineResult>),
+    /// Answered once the writes that were accepted under the last floors have settled.
+    RaiseFloors(Arc<Floors>, ReplyTo<EngineResult>),
+    Repair(Scope, RepairRequest, ReplyTo<Result<RepairReply, Failure>>),
+    IsolateDamage(ReplyTo<EngineResult<Losses>>),
+    MarkHealed(Losses, Arc<Unhealed>, ReplyTo<EngineResult>),
+}
+
+/// What no other replica could make up for.
+#[derive(Default)]
+pub(crate) struct Unhealed {
+    pub(crate) tokens: Vec<Tokens>,
+    pub(crate) tables: Vec<TableId>,
+}
+
+/// What gossip has found. A shard routes by its last copy, and never waits for the next.
+pub(crate) struct Outlook {
+    /// In the order of the members.
+    pub(crate) healths: Vec<(NodeId, Health)>,
+    pub(crate) clocks: Clocks,
+}
+
+/// What a shard wants done. `missed` is said once.
+#[derive(Default)]
+pub(crate) struct Needs {
+    /// The nodes that it holds hints for.
+    pub(crate) owed: BTreeSet<NodeId>,
+    /// The nodes that lack a write of which it has no hint.
+    pub(crate) missed: BTreeSet<NodeId>,
+    pub(crate) holds_sloppy_hints: bool,
+    pub(crate) is_damaged: bool,
 }
 
 pub(crate) struct Opening {
     pub(crate) home: ShardHome,
     pub(crate) identity: Identity,
-    pub(crate) view: Arc<View>,
+    pub(crate) floors: Arc<Floors>,
+    /// Its share of those that the last run left.
+    pub(crate) hint_files: Vec<String>,
     pub(crate) http_address: SocketAddr,
 }
 

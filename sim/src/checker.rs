@@ -5,7 +5,7 @@
 //! nobody read is left out, as if it never took effect. One that was read must have taken effect
 //! before its first reader returned. Unknown deletes stay open, and the workload keeps them few.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fmt;
 
 use porcupine_rs::Model;
@@ -52,14 +52,15 @@ impl Model for Register {
 }
 
 pub fn check(history: &History) -> Result<(), Violation> {
-    for write in history.operations().iter().filter(|it| it.outcome == Outcome::Refused) {
-        if let Some(read) = history.first_reader(write) {
-            let [write, read] = [write, read].map(|it| Box::new(it.clone()));
-            return Err(Violation::RefusedWriteWasRead { write, read });
+    let mut by_key = BTreeMap::<_, Vec<_>>::new();
+    history.operations().iter().for_each(|it| by_key.entry(it.key).or_default().push(it));
+    for operations in by_key.values() {
+        for &write in operations.iter().filter(|it| it.outcome == Outcome::Refused) {
+            if let Some(read) = history.first_reader(write) {
+                let [write, read] = [write, read].map(|it| Box::new(it.clone()));
+                return Err(Violation::RefusedWriteWasRead { write, read });
+            }
         }
-    }
-    for key in history.operations().iter().map(|it| it.key).collect::<BTreeSet<_>>() {
-        let operations: Vec<_> = history.operations().iter().filter(|it| it.key == key).collect();
         let accesses: Vec<_> = operations.iter().map(|it| access(history, it)).collect();
         // Leaving reads out can only help, so the first bad one can be found by bisection.
         let passes_with_reads_before = |end: usize| {

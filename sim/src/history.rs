@@ -1,5 +1,6 @@
 //! What clients asked, when, and what they were told.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -8,6 +9,8 @@ use std::time::Duration;
 pub struct History {
     operations: Vec<Operation>,
     events: i64,
+    /// By value.
+    first_readers: BTreeMap<u64, usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,6 +56,9 @@ impl History {
         self.events += 1;
         let operation = &mut self.operations[number];
         (operation.returned, operation.outcome, operation.times[1]) = (self.events, outcome, time);
+        if let Outcome::Read(Some(value)) = outcome {
+            self.first_readers.entry(value).or_insert(number);
+        }
     }
 
     pub fn operations(&self) -> &[Operation] {
@@ -68,8 +74,7 @@ impl History {
     /// The first operation to return having read what `write` put.
     pub fn first_reader(&self, write: &Operation) -> Option<&Operation> {
         let Action::Put(value) = write.action else { return None };
-        let readers = self.operations.iter().filter(|it| it.outcome == Outcome::Read(Some(value)));
-        readers.min_by_key(|reader| reader.returned)
+        self.first_readers.get(&value).map(|&number| &self.operations[number])
     }
 }
 

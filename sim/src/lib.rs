@@ -3,15 +3,18 @@
 //! A [`Testbed`] holds [`Node`]s and [`Client`]s. [`run`] has a workload record a [`History`] while
 //! the [`Nemesis`] does harm, and [`check`] judges it. `docs/testing.md` has the rest.
 
+pub mod calls;
 mod checker;
 mod client;
 mod history;
+mod inspect;
 mod nemesis;
 mod node;
 mod paths;
 mod probe;
 mod run;
 mod seeds;
+mod sloppy;
 mod testbed;
 mod workload;
 

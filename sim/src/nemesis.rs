@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use ringkv_client::core::Request;
-use ringkv_sim_world::{Call, Failure, Machine, Random};
+use ringkv_sim_world::{Call, Drive, Failure, Machine, Random};
 
 use crate::{Client, Node, Path, Testbed, spread};
 
@@ -43,16 +43,21 @@ pub enum Fault {
     Compact,
     ClientClockJump,
     NodeClockJump,
+    /// Always on the same node, whose peers can make up for it.
+    BitRot,
+    Repair,
 }
 
 pub struct Nemesis<'a> {
     bed: &'a Testbed<'a>,
     clients: &'a [Client],
     faults: Vec<Fault>,
+    /// How many times as long as usual a fault may last.
+    pub slowness: u32,
 }
 
 impl Fault {
-    const ALL: [Self; 20] = [
+    const ALL: [Self; 22] = [
         Self::PowerCut,
         Self::PowerCutOfSeveral,
         Self::PowerCutOfAll,
@@ -73,6 +78,8 @@ impl Fault {
         Self::Compact,
         Self::ClientClockJump,
         Self::NodeClockJump,
+        Self::BitRot,
+        Self::Repair,
     ];
 
     /// A few kinds make some runs deep, and all kinds make others wide.
@@ -86,9 +93,25 @@ pub(crate) fn skew_clock(random: &Random, machine: &Machine) {
     machine.set_clock_skew(skew);
 }
 
+/// Logs are spared: rot in the last batch before a crash looks like a write that was never made.
+fn rot(random: &Random, drive: &Drive) {
+    let mut files = drive.files();
+    files.retain(|(path, length)| {
+        *length > 0
+            && path
+                .extension()
+                .is_some_and(|it| ["sst", "val", "hint"].contains(&it.to_str().unwrap_or("")))
+    });
+    if !files.is_empty() {
+        let (path, _) = random.pick(&files);
+        let used = drive.export(path).iter().rposition(|&byte| byte != 0).unwrap_or(0);
+        drive.flip_bit(path, random.within(0..=used) as u64, 2);
+    }
+}
+
 impl<'a> Nemesis<'a> {
     pub fn new(bed: &'a Testbed<'a>, clients: &'a [Client], faults: Vec<Fault>) -> Self {
-        Self { bed, clients, faults }
+        Self { bed, clients, faults, slowness: 1 }
     }
 
     /// When it returns, soon after `end`, no fault is left and every node serves.
@@ -108,7 +131,14 @@ impl<'a> Nemesis<'a> {
     }
 
     async fn spell(&self) {
-        self.bed.world.sleep(spread(self.random(), SPELL_MIN, SPELL_MAX)).await;
+        self.bed
+            .world
+            .sleep(spread(
+                self.random(),
+                SPELL_MIN * self.slowness.pow(2),
+                SPELL_MAX * self.slowness,
+            ))
+            .await;
     }
 
     async fn inflict(&self, fault: Fault) {
@@ -191,6 +221,9 @@ impl<'a> Nemesis<'a> {
                     .paths
                     .add(path, client.call_within(SPELL_MAX, request).await.is_ok().into());
             }
+            Fault::Repair => _ = client.call_within(SPELL_MAX, Request::Repair(node.id())).await,
+            Fault::BitRot if nodes.len() > 1 => rot(random, nodes[0].machine().drive()),
+            Fault::BitRot => {}
             Fault::ClientClockJump => skew_clock(random, client.machine()),
             Fault::NodeClockJump => {
                 skew_clock(random, machine);

@@ -42,6 +42,14 @@ paths! {
     DiskCallFailed,
     FlushDone,
     CompactionDone,
+    StandInCounted,
+    HintDelivered,
+    RowRepaired,
+    DeletePurged,
+    /// A node's clock disagreed with its peers', and it declined to stamp.
+    ClockDistrusted,
+    /// A request met rotten bytes, which were later healed.
+    DamageMet,
 }
 
 /// Clones share their counts.
@@ -85,6 +93,8 @@ impl Tap {
             Answer::Stale { .. } => Some(Path::Stale),
             Answer::ClockSkew { .. } => Some(Path::ClockCorrection),
             Answer::Failed(failure) => match failure.kind {
+                _ if failure.message.contains("from its peers'") => Some(Path::ClockDistrusted),
+                _ if failure.message.contains("is damaged") => Some(Path::DamageMet),
                 FailureKind::Unavailable => Some(Path::NodeUnavailable),
                 FailureKind::Unknown => Some(Path::NodeUnsure),
                 _ => None,

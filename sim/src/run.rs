@@ -1,31 +1,37 @@
-//! One seed: form a cluster, work it under the nemesis, heal it, and visit every key.
+//! One seed: form a cluster, work it under the nemesis, heal it, see it converge, purge what may
+//! be purged, and visit every key.
 
 use std::time::Duration;
 
 use futures_lite::future::zip;
 use futures_util::future::join_all;
-use ringkv_client::Error;
+use ringkv_client::TableSpec;
+use ringkv_client::core::Request;
 use ringkv_env::PlantedBug;
 use ringkv_sim_world::World;
 
 use crate::nemesis::skew_clock;
-use crate::workload::Workload;
-use crate::{Action, Fault, History, Nemesis, Outcome, Path, Paths, Testbed};
+use crate::workload::{TABLE, Workload};
+use crate::{Action, Client, Fault, History, Nemesis, Outcome, Path, Paths, Testbed, sloppy};
 
 const NODE_COUNTS: [usize; 10] = [1, 2, 3, 3, 3, 3, 4, 4, 5, 5];
 const NODE_SKEW_MICROS_MAX: usize = 500_000;
 /// Before the nemesis starts, so that every run has data to lose.
 const CALM: Duration = Duration::from_millis(100);
 const STORM: Duration = Duration::from_secs(3);
-/// How soon after the last fault every key must work at ALL.
-const RECOVERY_MAX: Duration = Duration::from_secs(15);
+/// Some runs are this many times as slow, so that nodes are found DOWN and graces pass.
+const SLOWNESSES: [u32; 4] = [1, 1, 1, 8];
+const SECOND: Duration = Duration::from_secs(1);
+const DAY: Duration = Duration::from_secs(86_400);
+/// How soon after the last fault the replicas must agree, and again every key work at ALL.
+const RECOVERY_MAX: Duration = Duration::from_secs(120);
 
 /// What a seed gave. It is for [`crate::check`] to judge the history.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Run {
     pub history: History,
-    /// Whether every key could be read and written once all was healed.
-    pub recovery: Result<(), Error>,
+    /// Whether, once all was healed, the replicas came to agree unread and every key worked.
+    pub recovery: Result<(), String>,
     pub trace_hash: u64,
     /// In the order of [`Path::ALL`].
     pub path_counts: Vec<u64>,
@@ -45,28 +51,87 @@ pub fn run(seed: u64, bug: Option<PlantedBug>) -> Run {
     Run { history, recovery, trace_hash: world.trace_hash(), path_counts }
 }
 
-async fn simulate(bed: &Testbed<'_>) -> (History, Result<(), Error>) {
+async fn simulate(bed: &Testbed<'_>) -> (History, Result<(), String>) {
     let (world, random) = (bed.world, bed.world.random());
-    for node in bed.form(*random.pick(&NODE_COUNTS)).await {
+    let slowness = *random.pick(&SLOWNESSES);
+    let hint_window = *random.pick(&[Duration::ZERO, SECOND, DAY, DAY]);
+    let repair_interval = *random.pick(&[2 * SECOND * slowness, DAY]);
+    let nodes = bed.form_with(*random.pick(&NODE_COUNTS), |config| {
+        (config.hint_window, config.repair_interval) = (hint_window, repair_interval);
+    });
+    for node in nodes.await {
         let skew = random.within(0..=NODE_SKEW_MICROS_MAX) as i64 * random.pick(&[-1, 1]);
         node.machine().set_clock_skew(skew);
     }
+    let (admin, grace) = (bed.client(), *random.pick(&[SECOND, SECOND, DAY]));
+    let spec = TableSpec { grace, ..TableSpec::new(TABLE) };
+    admin.call(Request::CreateTable(&spec)).await.expect("a table can be created");
     let clients: Vec<_> = (0..random.within(2..=4)).map(|_| bed.client()).collect();
     clients.iter().for_each(|client| skew_clock(random, client.machine()));
+
     // Two callers share each client, and so its clock and its connections.
     let callers = clients.iter().chain(&clients).enumerate();
-
-    let workload = Workload::new(world);
-    let end = world.now() + CALM + STORM;
+    let workload = Workload::new(world, slowness);
+    let end = world.now() + (CALM + STORM) * slowness;
     let work = join_all(callers.map(|(number, client)| workload.run(number, client, end)));
     let harm = async {
-        world.sleep(CALM).await;
-        Nemesis::new(bed, &clients, Fault::draw_some(random)).run(end).await;
+        world.sleep(CALM * slowness).await;
+        let mut nemesis = Nemesis::new(bed, &clients, Fault::draw_some(random));
+        nemesis.slowness = slowness;
+        nemesis.run(end).await;
     };
-    zip(work, harm).await;
+    let (_, sloppy) = zip(zip(work, harm), sloppy::write(bed, &clients[0], end)).await;
 
-    let recovery = workload.visit_every_key(&clients[0], world.now() + RECOVERY_MAX).await;
+    let recovery = async {
+        let look = async || {
+            let agreement = see_agreement(&admin, &workload, &sloppy).await;
+            // What a coordinator took to its grave is left to the routine, which is a day away.
+            if agreement.is_err() && repair_interval == DAY {
+                bed.on_every_node(&admin, Request::Repair).await;
+            }
+            agreement
+        };
+        bed.eventually(RECOVERY_MAX, look).await?;
+        bed.paths.add(Path::HintDelivered, admin.total(|it| it.hints_delivered).await);
+        bed.paths.add(Path::RowRepaired, admin.total(|it| it.repair.rows_sent).await);
+        if grace == SECOND {
+            purge(bed, &admin).await;
+            bed.eventually(RECOVERY_MAX, look).await?;
+        }
+        let visit = workload.visit_every_key(&clients[0], world.now() + RECOVERY_MAX);
+        visit.await.map_err(|error| error.to_string())
+    };
+    let recovery = recovery.await;
     (workload.into_history(), recovery)
+}
+
+async fn see_agreement(
+    client: &Client,
+    workload: &Workload<'_>,
+    sloppy: &[(Vec<u8>, bool)],
+) -> Result<(), String> {
+    for key in workload.keys() {
+        client.agreed(TABLE, &key).await?;
+    }
+    for (key, is_there) in sloppy {
+        if client.agreed(TABLE, key).await?.is_some() != *is_there {
+            return Err(format!("{} is there, or missing, wrongly", key.escape_ascii()));
+        }
+    }
+    Ok(())
+}
+
+/// Some nodes purge, and then some lose power, which gives deleted rows their chance to return.
+async fn purge(bed: &Testbed<'_>, client: &Client) {
+    let random = bed.world.random();
+    bed.world.sleep(random.duration(Duration::ZERO..=2 * SECOND)).await;
+    bed.on_every_node(client, Request::Repair).await;
+    for node in bed.nodes().iter().filter(|_| !random.one_in(3)) {
+        _ = client.call(Request::Compact(node.id())).await;
+    }
+    bed.paths.add(Path::DeletePurged, client.total(|it| it.purged_rows).await);
+    bed.nodes().iter().filter(|_| random.one_in(3)).for_each(|node| node.power_cut());
+    bed.heal().await;
 }
 
 fn count_outcomes(history: &History, paths: &Paths) {

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 
 use futures_util::future::join_all;
+use ringkv_server::Config;
 use ringkv_sim_world::World;
 
 use crate::{Client, Node, Paths, Probe};
@@ -37,9 +38,18 @@ impl<'a> Testbed<'a> {
 
     /// A new cluster, whose founder is joined by all the other nodes at once.
     pub async fn form(&self, count: usize) -> Vec<Node> {
-        let founder = self.add_node(None);
+        self.form_with(count, |_| ()).await
+    }
+
+    pub async fn form_with(&self, count: usize, adjust: impl Fn(&mut Config)) -> Vec<Node> {
+        let add = |sponsor| {
+            let node = self.add_node(sponsor);
+            adjust(&mut node.config());
+            node
+        };
+        let founder = add(None);
         founder.serve().await.expect("a node can found a cluster");
-        let joiners = (1..count).map(|_| self.add_node(Some(&founder)));
+        let joiners = (1..count).map(|_| add(Some(&founder)));
         let nodes: Vec<_> = [founder.clone()].into_iter().chain(joiners).collect();
         for joined in join_all(nodes.iter().map(Node::serve)).await {
             joined.expect("a node can join an empty cluster");

@@ -4,17 +4,17 @@ use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use ringkv_client::core::{Output, Request, TIMEOUT_DEFAULT};
-use ringkv_client::{Error, ErrorKind, GetOptions, Level, WriteOptions};
+use ringkv_client::{Error, GetOptions, Level, WriteOptions};
 use ringkv_sim_world::World;
 
+use crate::calls::{OPEN_DELETES_PER_KEY_MAX, key_bytes, outcome, value_bytes};
 use crate::{Action, Client, History, Outcome, spread};
+
+/// The table that random runs work on.
+pub(crate) const TABLE: &str = "data";
 
 /// Few keys make operations meet. Many make rows last until they are flushed and compacted.
 const KEY_COUNTS: [usize; 6] = [1, 2, 3, 5, 8, 40];
-/// Each unknown delete doubles the checker's search, and could excuse one lost write.
-const OPEN_DELETES_PER_KEY_MAX: usize = 3;
-/// A value is its number, repeated. The longest span several blocks and segments of a stream.
-const VALUE_REPEATS: [usize; 8] = [1, 1, 1, 2, 12, 12, 200, 1100];
 const PAUSE_MIN: Duration = Duration::from_micros(20);
 const TIMEOUT_MIN: Duration = Duration::from_millis(2);
 const TIMEOUT_MAX: Duration = Duration::from_secs(1);
@@ -31,21 +31,12 @@ pub(crate) struct Workload<'a> {
     open_deletes: Vec<Cell<usize>>,
 }
 
-fn value_bytes(value: u64) -> Vec<u8> {
-    value.to_le_bytes().repeat(VALUE_REPEATS[value as usize % VALUE_REPEATS.len()])
-}
-
-fn value_number(bytes: &[u8]) -> u64 {
-    let value = u64::from_le_bytes(*bytes.first_chunk().expect("a value was cut short"));
-    assert!(bytes == value_bytes(value), "value {value} came back changed");
-    value
-}
-
 impl<'a> Workload<'a> {
-    pub(crate) fn new(world: &'a World) -> Self {
+    /// It is `slowness` times as slow as usual.
+    pub(crate) fn new(world: &'a World, slowness: u32) -> Self {
         let random = world.random();
         let (keys, calls_per_write) = (*random.pick(&KEY_COUNTS), *random.pick(&[2, 2, 4, 12]));
-        let pause_max = Duration::from_millis(*random.pick(&[100, 200, 400]));
+        let pause_max = Duration::from_millis(*random.pick(&[100, 200, 400])) * slowness;
         let (history, values) = Default::default();
         Self {
             world,
@@ -62,6 +53,10 @@ impl<'a> Workload<'a> {
         self.history.into_inner()
     }
 
+    pub(crate) fn keys(&self) -> impl Iterator<Item = Vec<u8>> {
+        (0..self.keys).map(key_bytes)
+    }
+
     /// Makes random calls one after another, until `end`.
     pub(crate) async fn run(&self, number: usize, client: &Client, end: Duration) {
         let random = self.world.random();
@@ -69,7 +64,7 @@ impl<'a> Workload<'a> {
             let key = random.within(0..=self.keys - 1);
             let may_delete = self.open_deletes[key].get() < OPEN_DELETES_PER_KEY_MAX;
             let action = match random.one_in(self.calls_per_write) {
-                true if may_delete && random.one_in(4) => Action::Delete,
+                true if may_delete && random.one_in(3) => Action::Delete,
                 true => self.next_put(),
                 false => Action::Get,
             };
@@ -115,12 +110,13 @@ impl<'a> Workload<'a> {
         level: Level,
         timeout: Duration,
     ) -> Option<Error> {
-        let (key, level) = (format!("key{key_number}").into_bytes(), Some(level));
-        let (key, options) = (&key[..], WriteOptions { level, ..Default::default() });
+        let (key, level) = (key_bytes(key_number), Some(level));
+        let (key, options) = (&key[..], WriteOptions { table: TABLE, level, ..Default::default() });
         let request = match action {
-            Action::Get => {
-                Request::Get { key, options: GetOptions { level, ..Default::default() } }
-            }
+            Action::Get => Request::Get {
+                key,
+                options: GetOptions { table: TABLE, level, ..Default::default() },
+            },
             Action::Put(value) => Request::Put { key, value: &value_bytes(value), options },
             Action::Delete => Request::Delete { key, options },
         };
@@ -128,16 +124,11 @@ impl<'a> Workload<'a> {
         self.open_deletes[key_number].update(|open| open + deletes);
         let call = self.history.borrow_mut().call(self.world.now(), number, key_number, action);
         let result = client.call_within(timeout, request).await;
-        let outcome = match &result {
-            Ok(Output::Found(entry)) => Outcome::Read(Some(value_number(&entry.value))),
-            Ok(Output::Absent) => Outcome::Read(None),
-            Ok(Output::Written(_)) => Outcome::Written,
-            Err(error) if error.kind() == ErrorKind::Refused => Outcome::Refused,
-            Err(error) if error.kind() == ErrorKind::Unknown && action != Action::Get => {
-                Outcome::Unknown
-            }
-            other => panic!("{action:?} of key {key_number} ended as {other:?}"),
-        };
+        let found = result.as_ref().map(|output| match output {
+            Output::Found(entry) => Some(&entry.value[..]),
+            _ => None,
+        });
+        let outcome = outcome(action, found);
         self.history.borrow_mut().finish(self.world.now(), call, outcome);
         if outcome != Outcome::Unknown {
             self.open_deletes[key_number].update(|open| open - deletes);

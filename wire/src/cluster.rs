@@ -2,12 +2,15 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use crate::limits::{REPLICAS_MAX, TABLE_NAME_BYTES_MAX};
 use crate::{ClusterId, Epoch, Level, NodeId, TableId};
 
 /// The table that every cluster has.
 pub const DEFAULT_TABLE: &str = "default";
+const GRACE_MIN: Duration = Duration::from_secs(1);
+const GRACE_DEFAULT: Duration = Duration::from_secs(10 * 24 * 3600);
 
 #[derive(
     Clone,
@@ -104,6 +107,8 @@ pub struct TableSpec {
     pub replicas: u8,
     /// The level of requests that name none.
     pub consistency: Level,
+    /// How old a write's timestamp may be when it arrives, and so how long deletes are remembered.
+    pub grace: Duration,
 }
 
 /// How concurrent writes to one row are settled.
@@ -178,15 +183,15 @@ impl Cluster {
 }
 
 impl TableSpec {
-    /// Three replicas, QUORUM and last-write-wins.
+    /// Three replicas, QUORUM, last-write-wins and ten days of grace.
     pub fn new(name: impl Into<String>) -> Self {
         let (conflicts, consistency) = Default::default();
-        Self { name: name.into(), conflicts, replicas: 3, consistency }
+        Self { name: name.into(), conflicts, replicas: 3, consistency, grace: GRACE_DEFAULT }
     }
 
     /// The error is for users.
     pub fn validate(&self) -> Result<(), String> {
-        let Self { name, replicas, consistency, .. } = self;
+        let Self { name, replicas, consistency, grace, .. } = self;
         let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
         if !(1..=TABLE_NAME_BYTES_MAX).contains(&name.len()) || !name.bytes().all(allowed) {
             return Err(format!(
@@ -195,6 +200,11 @@ impl TableSpec {
         }
         if !(1..=REPLICAS_MAX).contains(replicas) {
             return Err(format!("a table has 1 to {REPLICAS_MAX} replicas, not {replicas}"));
+        }
+        if *grace < GRACE_MIN {
+            return Err(format!(
+                "a grace of {grace:?} is too short for a write to arrive in; give at least 1s"
+            ));
         }
         let replicas = usize::from(*replicas);
         if !(1..=replicas).contains(&consistency.needed(replicas)) {

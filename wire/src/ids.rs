@@ -3,6 +3,7 @@
 use std::fmt;
 use std::num::ParseIntError;
 use std::str::FromStr;
+use std::time::Duration;
 
 macro_rules! number {
     ($(#[$doc:meta])* $name:ident($inner:ty), $format:literal) => {
@@ -37,6 +38,10 @@ number!(
     TableId(u32), "{}"
 );
 number!(
+    /// Names a unit of repair within one placement: its number of replicas, then its first slice.
+    UnitId(u32), "{:05x}"
+);
+number!(
     /// Microseconds since 1970.
     Timestamp(u64), "{}"
 );
@@ -51,6 +56,10 @@ impl Timestamp {
     /// The smallest timestamp that wins over this one.
     pub fn next(self) -> Self {
         Self(self.0.saturating_add(1))
+    }
+
+    pub fn earlier_by(self, time: Duration) -> Self {
+        Self(self.0.saturating_sub(time.as_micros().try_into().unwrap_or(u64::MAX)))
     }
 }
 

@@ -25,6 +25,8 @@ pub enum Level {
     Quorum,
     All,
     Replicas(u8),
+    /// A write counts nodes that stand in for unreachable replicas. A read is at `Quorum`.
+    SloppyQuorum,
 }
 
 impl Level {
@@ -32,7 +34,7 @@ impl Level {
     pub fn needed(self, replicas: usize) -> usize {
         match self {
             Self::One => 1,
-            Self::Quorum => replicas / 2 + 1,
+            Self::Quorum | Self::SloppyQuorum => replicas / 2 + 1,
             Self::All => replicas,
             Self::Replicas(count) => count.into(),
         }
@@ -43,14 +45,15 @@ impl FromStr for Level {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text.to_ascii_lowercase().as_str() {
+        match text.to_ascii_lowercase().replace('_', "-").as_str() {
             "one" => Ok(Self::One),
             "quorum" => Ok(Self::Quorum),
             "all" => Ok(Self::All),
+            "sloppy-quorum" => Ok(Self::SloppyQuorum),
             other => match other.parse() {
                 Ok(count @ 1..=REPLICAS_MAX) => Ok(Self::Replicas(count)),
                 _ => Err(format!(
-                    "{text:?} is not a supported consistency level; use one, quorum, all or a number of replicas from 1 to {REPLICAS_MAX}"
+                    "{text:?} is not a supported consistency level; use one, quorum, all, sloppy-quorum or a number of replicas from 1 to {REPLICAS_MAX}"
                 )),
             },
         }
@@ -64,6 +67,7 @@ impl fmt::Display for Level {
             Self::Quorum => f.write_str("quorum"),
             Self::All => f.write_str("all"),
             Self::Replicas(count) => count.fmt(f),
+            Self::SloppyQuorum => f.write_str("sloppy-quorum"),
         }
     }
 }
@@ -80,6 +84,7 @@ mod tests {
     #[test]
     fn levels_parse_in_any_case_and_zero_is_refused() {
         assert_eq!("QuoRum".parse(), Ok(Level::Quorum));
+        assert_eq!("SLOPPY_QUORUM".parse(), Ok(Level::SloppyQuorum));
         assert_eq!("2".parse(), Ok(Level::Replicas(2)));
         assert!("0".parse::<Level>().unwrap_err().contains("from 1 to"));
     }

@@ -10,13 +10,14 @@ mod level;
 pub mod limits;
 pub mod message;
 pub mod peer;
+pub mod repair;
 mod ring;
 mod row;
 mod token;
 
 pub use cluster::{Cluster, Conflicts, DEFAULT_TABLE, Member, Ownership, Table, TableSpec};
-pub use ids::{ClusterId, Epoch, NodeId, TableId, Timestamp};
+pub use ids::{ClusterId, Epoch, NodeId, TableId, Timestamp, UnitId};
 pub use level::Level;
 pub use ring::{Replicas, Ring};
 pub use row::{Digest, KeyRef, Kind, Row, RowError, RowFields, RowRef, encode_key};
-pub use token::{Slice, Token};
+pub use token::{Slice, Token, Tokens};

@@ -3,6 +3,7 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::ops::AddAssign;
 
 use rkyv::{Archive, Deserialize, Serialize};
 
@@ -23,12 +24,15 @@ pub enum Operation {
     /// The body is a key. Answered by `Found` or `Absent`.
     Get {
         level: Option<Level>,
+        /// More replicas are asked until one has a version at or above this.
+        at_least: Timestamp,
     },
     /// As `Get`, from that replica's copy alone and with no repair.
     GetFrom {
         replica: NodeId,
     },
-    /// The body is a row or a tombstone. Answered by `Done`, `Stale`, `ClockSkew` or `Superseded`.
+    /// The body is a row or a tombstone. Answered by `Done`, `Sloppy`, `Stale`, `ClockSkew` or
+    /// `Superseded`.
     Write {
         level: Option<Level>,
         stamping: Stamping,
@@ -54,7 +58,7 @@ pub enum Stamping {
 
 #[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
 pub enum Admin {
-    /// Answered by `Status`. All the others are answered by `Done`.
+    /// Answered by `Status`. The others are answered by `Done`, unless they say otherwise.
     Status,
     CreateTable(TableSpec),
     DropTable {
@@ -64,6 +68,8 @@ pub enum Admin {
     Flush,
     /// On the node asked alone.
     Compact,
+    /// The share of the node asked. Answered by `Repaired`.
+    Repair,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
@@ -79,6 +85,8 @@ pub enum Answer {
     Found,
     Absent,
     Done,
+    /// As `Done`, but a stand-in was counted, so reads may not see the write yet.
+    Sloppy,
     /// The check found another version at or above the timestamp. This attempt sent nothing.
     Stale {
         highest: Timestamp,
@@ -91,6 +99,7 @@ pub enum Answer {
     Superseded,
     Cluster(Box<Cluster>),
     Status(Box<Status>),
+    Repaired(Box<RepairTally>),
     Failed(Box<Failure>),
 }
 
@@ -136,10 +145,27 @@ pub struct NodeStatus {
     pub report: Option<NodeReport>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize, serde::Serialize)]
+/// One node's opinion of another, best first. It steers routing and never changes ownership.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Archive,
+    Serialize,
+    Deserialize,
+    serde::Serialize,
+)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum Health {
     Healthy,
+    /// Back after being down or restarted, and still being sent what it missed.
+    Rejoining,
+    /// Its heartbeat is overdue.
+    Suspected,
     Down,
 }
 
@@ -157,7 +183,41 @@ pub struct NodeReport {
     pub log_syncs: u64,
     pub disk_reads: u64,
     pub disk_written_bytes: u64,
+    /// Tombstones and expired rows that compaction has dropped.
+    pub purged_rows: u64,
+    /// What it keeps for other nodes.
+    pub hint_bytes: u64,
+    pub hints_delivered: u64,
+    /// The repairs that it has led.
+    pub repair: RepairTally,
+    /// The slices that the repairs now running have been through, and their total.
+    pub repair_slices_done: u64,
+    pub repair_slices: u64,
     pub warnings: Vec<String>,
+}
+
+/// What repairs have done, as their leader counts it.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Archive, Serialize, Deserialize, serde::Serialize,
+)]
+pub struct RepairTally {
+    /// Each copy of a row counts.
+    pub rows_compared: u64,
+    /// The copies that were given to a replica that lacked them.
+    pub rows_sent: u64,
+    /// All that crossed the network, trees included.
+    pub bytes_sent: u64,
+    /// Slices of which some replica could not be compared in full.
+    pub slices_incomplete: u64,
+}
+
+impl AddAssign for RepairTally {
+    fn add_assign(&mut self, other: Self) {
+        self.rows_compared += other.rows_compared;
+        self.rows_sent += other.rows_sent;
+        self.bytes_sent += other.bytes_sent;
+        self.slices_incomplete += other.slices_incomplete;
+    }
 }
 
 impl Failure {
@@ -182,6 +242,8 @@ impl fmt::Display for Health {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Healthy => "HEALTHY",
+            Self::Rejoining => "REJOINING",
+            Self::Suspected => "SUSPECTED",
             Self::Down => "DOWN",
         })
     }

@@ -7,6 +7,7 @@
 use rkyv::{Archive, Deserialize, Serialize};
 
 use crate::message::{Failure, NodeReport};
+use crate::repair::{Finished, RepairReply, RepairRequest, Scope};
 use crate::{Cluster, Digest, Epoch, Member, NodeId, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
@@ -20,7 +21,7 @@ pub struct ReplicaRequest {
     pub operation: ReplicaOperation,
 }
 
-/// The body is a row for `Write`, and a key for the rest.
+/// The body is a row for `Write`, `Mend` and `Hold`, and a key for the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
 pub enum ReplicaOperation {
     /// Answered by `Row` or `Nothing`.
@@ -29,8 +30,12 @@ pub enum ReplicaOperation {
     Digest,
     /// As `Digest`, but a row below this timestamp counts as `Nothing`.
     Check(Timestamp),
-    /// Answered by `Stored`.
+    /// Answered by `Stored`, as are those below. A row older than its table's grace is invalid.
     Write,
+    /// A version that the cluster already holds, so only the purge floor limits its age.
+    Mend,
+    /// Asks a stand-in to keep the row for its replicas.
+    Hold,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
@@ -99,6 +104,29 @@ pub enum ControlRequest {
     /// Asks to be made a member. Answered by `Decided`.
     Join(Member),
     Report,
+    /// Answered by `Gossip`.
+    Gossip(Rumours),
+    /// The asker could keep no hint of some write that the node missed. Answered by `Noted`.
+    Missed,
+    /// From now on, refuse writes that are a grace older than this. Answered by `Closed`.
+    Close(Timestamp),
+    /// Answered by `Repair`.
+    Repair(Scope, RepairRequest),
+    /// Answered by `Noted`.
+    Finished(Finished),
+}
+
+/// One side of a gossip exchange.
+#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct Rumours {
+    pub from: NodeId,
+    pub epoch: Epoch,
+    /// The highest heartbeat heard from each member of that epoch, in their order.
+    pub heartbeats: Vec<u32>,
+    pub clock: Timestamp,
+    pub has_just_started: bool,
+    /// The sender holds the receiver to be DOWN or REJOINING.
+    pub you_are_behind: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
@@ -110,5 +138,10 @@ pub enum ControlReply {
     Accepted,
     Outbid(Ballot),
     Report(NodeReport),
+    Gossip(Rumours),
+    Noted,
+    /// How far it has closed. No write below that is in progress or held for its replicas.
+    Closed(Timestamp),
+    Repair(RepairReply),
     Failed(Failure),
 }

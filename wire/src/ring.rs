@@ -1,5 +1,7 @@
 //! Which nodes hold a slice. It is a pure function of the members, shared with clients.
 
+use std::ops::RangeInclusive;
+
 use smallvec::SmallVec;
 
 use crate::{Cluster, Ownership, Slice, Token};
@@ -58,6 +60,22 @@ impl Ring {
         }
         replicas
     }
+
+    /// How many nodes hold each row of a table that asks for `count`.
+    pub fn copies(&self, count: u8) -> u8 {
+        usize::from(count).min(self.owner_count) as u8
+    }
+
+    /// Cuts the ring into runs of slices that share their preference list.
+    pub fn arcs(&self) -> impl Iterator<Item = RangeInclusive<Slice>> {
+        let ends = self.tokens.iter().map(|token| token.slice()).chain([Slice(u16::MAX)]);
+        let mut next = 0;
+        ends.filter_map(move |end| {
+            let first = Slice(u16::try_from(next).ok().filter(|&first| first <= end.0)?);
+            next = u32::from(end.0) + 1;
+            Some(first..=end)
+        })
+    }
 }
 
 #[cfg(test)]
@@ -108,6 +126,19 @@ mod tests {
         placement(&cluster(60)).iter().flatten().for_each(|id| held[*id as usize - 1] += 1);
         let mean = f64::from(3 * Slice::COUNT) / 60.0;
         assert!(f64::from(*held.iter().max().unwrap()) < 1.15 * mean);
+    }
+
+    #[test]
+    fn arcs_cover_the_ring_and_never_cross_a_change_of_replicas() {
+        let ring = Ring::new(&cluster(7));
+        let mut slices = (0..=u16::MAX).map(Slice);
+        for arc in ring.arcs() {
+            for slice in (arc.start().0..=arc.end().0).map(Slice) {
+                assert_eq!(slices.next(), Some(slice));
+                assert_eq!(ring.replicas(slice, 3), ring.replicas(*arc.start(), 3));
+            }
+        }
+        assert_eq!(slices.next(), None);
     }
 
     /// Stored data is found through placement, so it may never change.

@@ -2,9 +2,31 @@
 
 use std::ops::RangeInclusive;
 
+use rkyv::{Archive, Deserialize, Serialize};
+
 /// A position on the ring: XXH3-64 of the partition key.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Archive,
+    Serialize,
+    Deserialize,
+)]
 pub struct Token(pub u64);
+
+/// A range of tokens, with both ends included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Archive, Serialize, Deserialize)]
+pub struct Tokens {
+    pub first: Token,
+    pub last: Token,
+}
 
 /// One of the ring's 65,536 equal parts, the unit of ownership.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,6 +43,48 @@ impl Token {
     #[inline]
     pub fn slice(self) -> Slice {
         Slice((self.0 >> SLICE_SHIFT) as u16)
+    }
+}
+
+impl Tokens {
+    pub const ALL: Self = Self { first: Token(0), last: Token(u64::MAX) };
+
+    pub fn only(token: Token) -> Self {
+        Self { first: token, last: token }
+    }
+
+    #[inline]
+    pub fn contains(self, token: Token) -> bool {
+        self.first <= token && token <= self.last
+    }
+
+    pub fn overlap(self, other: Self) -> Option<Self> {
+        let both = Self { first: self.first.max(other.first), last: self.last.min(other.last) };
+        (both.first <= both.last).then_some(both)
+    }
+
+    pub fn hull(self, other: Self) -> Self {
+        Self { first: self.first.min(other.first), last: self.last.max(other.last) }
+    }
+
+    /// The parts of this range that lie in any of `others`, in order and apart from each other.
+    pub fn within(self, others: &[Self]) -> Vec<Self> {
+        let mut parts = Vec::from_iter(others.iter().filter_map(|&other| self.overlap(other)));
+        parts.sort_unstable();
+        parts.dedup_by(|next, kept| {
+            let touches = next.first.0 <= kept.last.0.saturating_add(1);
+            if touches {
+                *kept = kept.hull(*next);
+            }
+            touches
+        });
+        parts
+    }
+}
+
+impl From<RangeInclusive<Slice>> for Tokens {
+    fn from(slices: RangeInclusive<Slice>) -> Self {
+        Self { first: slices.start().first_token(), last: slices.end().last_token() }
     }
 }
 
@@ -58,6 +122,13 @@ mod tests {
     fn tokens_are_the_published_xxh3() {
         assert_eq!(Token::of(b""), Token(0x2d06_8005_38d3_94c2));
         assert_eq!(Token::of(b"abc"), Token(0x78af_5f94_892f_3950));
+    }
+
+    #[test]
+    fn the_parts_within_other_ranges_are_sorted_and_joined() {
+        let range = |first, last| Tokens { first: Token(first), last: Token(last) };
+        let others = [range(40, 99), range(0, 12), range(13, 14), range(11, 13), range(20, 20)];
+        assert_eq!(range(10, 50).within(&others), [range(10, 14), range(20, 20), range(40, 50)]);
     }
 
     #[test]

@@ -13,7 +13,7 @@ use ringkv_wire::{RowRef, Timestamp};
 use super::dispatch::declined_bit;
 use super::operation::{AttemptId, Objection, Refresh, Work};
 use super::{Core, Now, Output};
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Receipt};
 
 impl<T> Core<T> {
     /// An error means that the node broke the protocol. The attempt is then lost with its link.
@@ -96,12 +96,12 @@ impl<T> Core<T> {
     fn take_final_answer(&mut self, key: usize, answer: Answer) -> Result<(), String> {
         let result = match (answer, &self.operations[key].work) {
             (Answer::Absent, Work::Get { .. }) => Ok(Output::Absent),
-            (Answer::Done, Work::Write(write)) => {
+            (answer @ (Answer::Done | Answer::Sloppy), Work::Write(write)) => {
                 let timestamp = write.row.view().timestamp();
                 if write.stamping != Stamping::Caller {
                     self.clock.accept(timestamp);
                 }
-                Ok(Output::Written(timestamp))
+                Ok(Output::Written(Receipt { timestamp, sloppy: answer == Answer::Sloppy }))
             }
             (Answer::Superseded, Work::Write(write)) if write.stamping == Stamping::Caller => {
                 let message = "the row holds a version that wins over this timestamp; use a later \
@@ -111,7 +111,14 @@ impl<T> Core<T> {
             (Answer::Status(status), Work::Admin(admin)) if **admin == Admin::Status => {
                 Ok(Output::Status(status))
             }
-            (Answer::Done, Work::Admin(admin)) if **admin != Admin::Status => Ok(Output::Done),
+            (Answer::Repaired(tally), Work::Admin(admin)) if **admin == Admin::Repair => {
+                Ok(Output::Repaired(tally))
+            }
+            (Answer::Done, Work::Admin(admin))
+                if !matches!(**admin, Admin::Status | Admin::Repair) =>
+            {
+                Ok(Output::Done)
+            }
             _ => return Err(MISMATCH.into()),
         };
         self.finish(key, result);

@@ -38,7 +38,12 @@ pub(super) struct Attempt {
 
 #[derive(Debug)]
 pub(super) enum Work {
-    Get { key: SmallVec<[u8; 64]>, level: Option<Level>, replica: Option<NodeId> },
+    Get {
+        key: SmallVec<[u8; 64]>,
+        level: Option<Level>,
+        replica: Option<NodeId>,
+        at_least: Timestamp,
+    },
     Write(Write),
     Locate(Slice),
     Describe,
@@ -111,7 +116,12 @@ impl<T> Core<T> {
                 self.key_scratch.clear();
                 encode_key(&mut self.key_scratch, table, key, options.sort)?;
                 let key = SmallVec::from_slice(&self.key_scratch);
-                Work::Get { key, level: options.level, replica: options.replica }
+                if options.replica.is_some() && options.min_timestamp.is_some() {
+                    let message = "a read of one replica's copy takes no minimum timestamp";
+                    return Err(Error::new(ErrorKind::Invalid, message));
+                }
+                let at_least = options.min_timestamp.unwrap_or_default();
+                Work::Get { key, level: options.level, replica: options.replica, at_least }
             }
             Request::Put { key, value, options } => {
                 self.prepare_write(now, key, Kind::Value, value, options)?
@@ -136,6 +146,7 @@ impl<T> Core<T> {
             }
             Request::Flush(_) => admin(Admin::Flush),
             Request::Compact(_) => admin(Admin::Compact),
+            Request::Repair(_) => admin(Admin::Repair),
         })
     }
 
@@ -219,7 +230,7 @@ impl Work {
 
     /// It acts on the node asked, so no other will do.
     pub(super) fn is_for_one_node(&self) -> bool {
-        matches!(self, Self::Admin(admin) if matches!(**admin, Admin::Flush | Admin::Compact))
+        matches!(self, Self::Admin(admin) if matches!(**admin, Admin::Flush | Admin::Compact | Admin::Repair))
     }
 }
 
@@ -229,7 +240,9 @@ impl<T> Operation<T> {
             Request::Get { options, .. } => (options.table, options.replica),
             Request::Put { options, .. } | Request::Delete { options, .. } => (options.table, None),
             Request::Locate { table, .. } => (table, None),
-            Request::Flush(node) | Request::Compact(node) => (DEFAULT_TABLE, Some(node)),
+            Request::Flush(node) | Request::Compact(node) | Request::Repair(node) => {
+                (DEFAULT_TABLE, Some(node))
+            }
             _ => (DEFAULT_TABLE, None),
         };
         let refresh = match work {
@@ -277,7 +290,7 @@ impl<T> Operation<T> {
             _ if self.refresh == Refresh::Wanted => Wire::Describe,
             Work::Locate(_) | Work::Describe => Wire::Describe,
             &Work::Get { replica: Some(replica), .. } => Wire::GetFrom { replica },
-            &Work::Get { level, .. } => Wire::Get { level },
+            &Work::Get { level, at_least, .. } => Wire::Get { level, at_least },
             &Work::Write(Write { level, stamping, .. }) => match stamping {
                 Stamping::Fresh if self.may_be_applied() => {
                     Wire::Write { level, stamping: Stamping::Repeated }

@@ -16,11 +16,12 @@ use futures_util::future::join_all;
 use ringkv_wire::{KeyRef, Row};
 
 use super::merge::Sweep;
+use crate::damage::Damage;
 use crate::files::StoredFile;
 use crate::shard::Shard;
 use crate::table::{Entry, RunWriter, Start};
-use crate::values::{Pointer, ValueWriter};
-use crate::version::{Run, Usage};
+use crate::values::{Pointer, ValueWriter, value_damage};
+use crate::version::{Run, Usage, Version};
 use crate::{Error, Host};
 
 /// Garbage, in percent of what is kept: what a round leaves, and what starts one when writes have
@@ -38,10 +39,37 @@ const REST_MAX: Duration = Duration::from_secs(10);
 const READS_IN_FLIGHT_MAX: usize = 32;
 
 /// A large row that is yet to be read.
-struct Wanted {
+pub(super) struct Wanted {
     key: Box<[u8]>,
     pointer: Pointer,
     file: Rc<StoredFile>,
+}
+
+impl Wanted {
+    fn key(&self) -> KeyRef<'_> {
+        KeyRef::parse_prefix(&self.key).expect("it was copied from a key")
+    }
+}
+
+/// Copies of the live rows of some value files, which no version lists yet.
+#[derive(Default)]
+struct Moved {
+    run: Option<Run>,
+    files: Vec<Rc<StoredFile>>,
+    /// The rows that could not be read, as losses.
+    unreadable: Vec<Damage>,
+}
+
+impl Moved {
+    fn replace(self, victims: &[u64], version: &mut Version) {
+        version.runs.extend(self.run);
+        version.add_values(self.files);
+        drop_files(version, victims);
+    }
+}
+
+fn drop_files(version: &mut Version, ids: &[u64]) {
+    ids.iter().for_each(|id| drop(Rc::make_mut(&mut version.values).remove(id)));
 }
 
 /// Large rows to be read together.
@@ -66,16 +94,15 @@ impl Fetch {
             || self.bytes >= sweep.merge.shard.options.read_bytes / 4
     }
 
-    /// Gives each pointer with its row, unless that is damaged.
+    /// Gives each row, unless it is damaged.
     pub(super) async fn read<E: Host>(
         &mut self,
         shard: &Shard<E>,
-    ) -> Result<Vec<(Pointer, Option<Row>)>, Error> {
+    ) -> Result<Vec<(Wanted, Option<Row>)>, Error> {
         let read = async |wanted: Wanted| {
-            let key = KeyRef::parse_prefix(&wanted.key).expect("it was copied from a key");
-            let row = shard.salvage_value(&wanted.file, key, &wanted.pointer).await?;
+            let row = shard.salvage_value(&wanted.file, wanted.key(), &wanted.pointer).await?;
             shard.pace().await?;
-            Ok((wanted.pointer, row))
+            Ok((wanted, row))
         };
         join_all(std::mem::take(self).rows.into_iter().map(read)).await.into_iter().collect()
     }
@@ -93,7 +120,11 @@ impl<E: Host> Shard<E> {
 
     pub(super) async fn keep_collecting(&self) {
         let chore = &self.chores.collection;
+        let must_salvage = || !self.values_to_salvage().is_empty();
         let round = async |ticket| {
+            if must_salvage() {
+                return self.salvage_values().await.map(|()| chore.answered());
+            }
             let began = self.env.now();
             let is_thorough = ticket > chore.answered() || self.is_space_low();
             while self.collect(if is_thorough { THOROUGH_PERCENT } else { AIM_PERCENT }).await? {
@@ -103,16 +134,29 @@ impl<E: Host> Shard<E> {
             }
             if ticket == chore.answered() {
                 let time = ((self.env.now() - began) * REST_FACTOR).min(REST_MAX);
-                self.rest(time, || chore.is_asked() || self.may_have_garbage(URGENT_PERCENT))
-                    .await?;
+                let is_urgent =
+                    || chore.is_asked() || self.may_have_garbage(URGENT_PERCENT) || must_salvage();
+                self.rest(time, is_urgent).await?;
             }
             Ok(ticket)
         };
         let is_due = |is_asked| {
             let percent = if self.is_settling.get() { QUIET_PERCENT } else { DUE_PERCENT };
-            is_asked || self.may_have_garbage(percent)
+            is_asked || self.may_have_garbage(percent) || must_salvage()
         };
         self.serve(chore, is_due, round).await;
+    }
+
+    /// Gives up damaged files. What cannot be read from them is then lost, as a table's rows are.
+    async fn salvage_values(&self) -> Result<(), Error> {
+        self.require_space(0).await?;
+        let victims = self.values_to_salvage();
+        let mut moved = self.relocate(&victims).await?;
+        self.edit(|version| {
+            moved.unreadable.drain(..).for_each(|loss| loss.add_to(&mut version.damage));
+            moved.replace(&victims, version);
+        });
+        self.demand(&self.chores.manifest).await
     }
 
     /// One round. Says whether it stopped short of its aim only to bound its temporary space.
@@ -166,18 +210,15 @@ impl<E: Host> Shard<E> {
         }
         drop(files);
 
-        let drop_files = |values: &mut Rc<BTreeMap<_, _>>, ids: &[u64]| {
-            ids.iter().for_each(|id| drop(Rc::make_mut(values).remove(id)));
-        };
         if !dead.is_empty() {
-            self.edit(|version| drop_files(&mut version.values, &dead));
+            self.edit(|version| drop_files(version, &dead));
         }
         victims.sort_unstable();
-        let (run, packed) = self.relocate(&mut victims).await?;
+        let moved = self.relocate(&victims).await?;
+        // The pointer to a damaged row must stay, so that reading it keeps failing.
+        victims.retain(|&id| moved.unreadable.iter().all(|loss| loss.file.id != id));
         self.edit(|version| {
-            version.runs.extend(run);
-            version.add_values(packed);
-            drop_files(&mut version.values, &victims);
+            moved.replace(&victims, version);
             let suspect_bytes = version.usage.suspect_bytes - suspect_bytes;
             version.usage = Usage { live_bytes, garbage_bytes, suspect_bytes };
         });
@@ -185,18 +226,21 @@ impl<E: Host> Shard<E> {
         Ok(was_cut_short && !(dead.is_empty() && victims.is_empty()))
     }
 
-    /// Copies the live rows out of the sorted `victims`, and takes off that list the files in which
-    /// one is damaged: its pointer must stay, so that reading it keeps failing.
-    async fn relocate(
-        &self,
-        victims: &mut Vec<u64>,
-    ) -> Result<(Option<Run>, Vec<Rc<StoredFile>>), Error> {
+    /// Copies the live rows out of the sorted `victims`. List the result without waiting first.
+    async fn relocate(&self, victims: &[u64]) -> Result<Moved, Error> {
         if victims.is_empty() {
-            return Ok((None, Vec::new()));
+            return Ok(Moved::default());
         }
+        self.purging.is_held_off.set(true);
+        let moved = self.copy_live_rows(victims).await;
+        self.purging.is_held_off.set(false);
+        moved
+    }
+
+    async fn copy_live_rows(&self, victims: &[u64]) -> Result<Moved, Error> {
         let (mut tables, mut values) = (RunWriter::new(self), ValueWriter::new(self));
         let mut sweep = Sweep::open(self, Start::default()).await?;
-        let mut fetch = Fetch::default();
+        let (mut fetch, mut unreadable) = (Fetch::default(), Vec::new());
         let mut has_more = true;
         while has_more {
             has_more = sweep.advance().await?;
@@ -207,17 +251,21 @@ impl<E: Host> Shard<E> {
                     continue;
                 }
             }
-            for (pointer, row) in fetch.read(self).await? {
+            for (wanted, row) in fetch.read(self).await? {
                 match row.as_ref().map(Row::view) {
                     Some(row) => {
-                        let moved = values.add(row, pointer).await?;
+                        let moved = values.add(row, wanted.pointer).await?;
                         tables.add(Entry::Pointer(row.key(), moved)).await?;
                     }
-                    None => victims.retain(|&id| id != pointer.file),
+                    None => unreadable.push(Damage {
+                        lost_up_to: Some(wanted.pointer.timestamp),
+                        ..value_damage(&wanted.file, wanted.key(), &wanted.pointer)
+                    }),
                 }
                 self.pace().await?;
             }
         }
-        Ok((Run::of_new_tables(tables.finish().await?), values.finish().await?))
+        let run = Run::of_new_tables(tables.finish().await?);
+        Ok(Moved { run, files: values.finish().await?, unreadable })
     }
 }

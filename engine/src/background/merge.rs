@@ -24,7 +24,7 @@ const SWEEP_STEP_KEYS_MAX: usize = 1 << 20;
 const SWEEP_STEP_TIME_MAX: Duration = Duration::from_secs(3);
 const KEYS_PER_CLOCK_READ: usize = 16;
 
-pub(super) struct Merge<'a, E: Host> {
+pub(crate) struct Merge<'a, E: Host> {
     pub shard: &'a Shard<E>,
     values: Rc<BTreeMap<u64, Rc<StoredFile>>>,
     is_retired: Rc<dyn Fn(TableId) -> bool>,
@@ -35,7 +35,7 @@ pub(super) struct Merge<'a, E: Host> {
 }
 
 impl<'a, E: Host> Merge<'a, E> {
-    pub(super) async fn open(
+    pub(crate) async fn open(
         shard: &'a Shard<E>,
         includes: impl Fn(&Run) -> bool,
         start: Start,
@@ -51,8 +51,13 @@ impl<'a, E: Host> Merge<'a, E> {
     }
 
     #[inline]
-    pub(super) fn entry(&self) -> Entry<'_> {
+    pub(crate) fn entry(&self) -> Entry<'_> {
         self.cursors[self.winner].entry()
+    }
+
+    /// Whether its runs hold other versions of the current key.
+    pub(super) fn hides_others(&self) -> bool {
+        self.current.len() > 1
     }
 
     /// The file of a pointer that [`Merge::entry`] gave.
@@ -61,7 +66,7 @@ impl<'a, E: Host> Merge<'a, E> {
     }
 
     /// Moves to the next key, and says whether there is one.
-    pub(super) async fn advance(&mut self) -> Result<bool, Error> {
+    pub(crate) async fn advance(&mut self) -> Result<bool, Error> {
         loop {
             while let Some(at) = self.current.pop() {
                 self.cursors[at].step();

@@ -9,6 +9,7 @@ mod compact;
 mod flush;
 mod merge;
 mod pressure;
+mod purge;
 mod scrub;
 mod space;
 
@@ -17,6 +18,8 @@ use std::rc::Rc;
 use ringkv_env::Class;
 
 pub(crate) use self::chore::Chores;
+pub(crate) use self::merge::Merge;
+pub(crate) use self::purge::Purging;
 use crate::Host;
 use crate::shard::Shard;
 

@@ -19,10 +19,11 @@ use ringkv_wire::{RowRef, Timestamp};
 pub use self::queue::Commit;
 use self::queue::Queue;
 use self::spare::Spares;
-use crate::Host;
 use crate::files::StoredFile;
 use crate::memtable::Place;
 use crate::shard::Shard;
+use crate::version::Version;
+use crate::{Error, Host};
 
 const ROWS_PER_STEP: usize = 256;
 
@@ -56,6 +57,8 @@ pub(crate) struct Log<E: Host> {
     pub is_disk_full: Cell<bool>,
     /// For every change that the writer may be waiting for.
     pub wake: Signal,
+    /// Whether the periodic mode has committed rows that it has yet to sync.
+    owes_sync: Cell<bool>,
     state: Cell<State>,
     queue: RefCell<Queue>,
     spares: RefCell<Spares<E>>,
@@ -70,6 +73,7 @@ impl<E: Host> Log<E> {
             written_bytes: 0.into(),
             is_disk_full: false.into(),
             wake: Signal::default(),
+            owes_sync: false.into(),
             state: State::Open.into(),
             queue: RefCell::default(),
             spares: Spares::new().into(),
@@ -90,6 +94,22 @@ impl<E: Host> Shard<E> {
         }
         self.notify();
         self.changed.wait_until(|| self.log.state.get() == State::Drained).await;
+    }
+
+    /// Waits until each write accepted so far is either durable or gone for good.
+    pub(crate) async fn settle_log(&self) -> Result<(), Error> {
+        let newest = self.log.queue.borrow().newest.clone();
+        if let Some(commit) = newest {
+            let _ = commit.await;
+        }
+        let syncs = self.log.syncs.get();
+        self.wait_until(|| !self.log.owes_sync.get() || self.log.syncs.get() > syncs).await?;
+        // What a failed write left in a segment could be replayed, and a failed sync loses rows.
+        let may_replay = |version: &Rc<Version>| version.log.iter().any(|s| s.has_failed.get());
+        if may_replay(&self.version()) || self.pinned.borrow().versions.iter().any(may_replay) {
+            self.demand(&self.chores.flush).await?;
+        }
+        Ok(())
     }
 
     /// Makes the rows of a frame readable. `place` is where the frame starts.

@@ -62,6 +62,8 @@ pub(super) struct Queue {
     /// Only the last one takes more rows.
     pub batches: VecDeque<Batch>,
     pub unresolved_bytes: usize,
+    /// Batches are resolved in order, so this one stands for all.
+    pub newest: Option<Commit>,
     idle_buffers: Vec<AlignedBuf>,
 }
 
@@ -88,6 +90,7 @@ impl<E: Host> Shard<E> {
             let mut buffer = idle.unwrap_or_else(|| AlignedBuf::with_capacity(capacity));
             buffer.resize(HEADER_BYTES);
             let receipt = Receipt { outcome: Rc::default(), record_bytes: 0 };
+            queue.newest = Some(Commit(receipt.outcome.clone()));
             queue.batches.push_back(Batch { buffer, highest: Timestamp::default(), receipt });
             self.log.wake.notify();
         }

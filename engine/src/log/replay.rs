@@ -113,7 +113,7 @@ impl<E: Host> Shard<E> {
 
     /// A frame may hold any key of the shard.
     fn log_damage(&self, file: FileName, offset: u64, highest: Timestamp) -> Damage {
-        Damage { file, offset, tokens: self.home.tokens(), lost_up_to: Some(highest) }
+        Damage { file, offset, tokens: self.home.tokens(), lost_up_to: Some(highest), table: None }
     }
 
     fn lose(&self, file: FileName, offset: usize, highest: Timestamp, cause: Malformed) {

@@ -280,6 +280,7 @@ impl<'a, E: Host> Writer<'a, E> {
             SyncMode::Group => open.mark_synced(shard),
             SyncMode::Periodic => {
                 self.sync_due.get_or_insert_with(|| shard.env.now() + SYNC_PERIOD);
+                shard.log.owes_sync.set(true);
             }
         }
         shard
@@ -298,6 +299,8 @@ impl<'a, E: Host> Writer<'a, E> {
                 self.shard.ask(&self.shard.chores.flush);
             }
         }
+        self.shard.log.owes_sync.set(false);
+        self.shard.changed.notify();
     }
 
     fn fail_segment(&self, error: &Error) {

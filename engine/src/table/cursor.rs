@@ -3,11 +3,10 @@
 
 use std::rc::Rc;
 
-use ringkv_wire::{KeyRef, Token};
+use ringkv_wire::{KeyRef, Token, Tokens};
 
 use super::{Entry, Page, PageKind, PageRef, Table};
 use crate::codec::Span;
-use crate::damage::Tokens;
 use crate::files::Window;
 use crate::shard::Shard;
 use crate::version::Run;
@@ -24,7 +23,7 @@ pub(crate) struct Start {
 }
 
 impl Start {
-    fn after(&self) -> Option<KeyRef<'_>> {
+    pub(crate) fn after(&self) -> Option<KeyRef<'_>> {
         KeyRef::parse_prefix(&self.after).ok()
     }
 }

@@ -2,7 +2,7 @@
 //! key with a pointer.
 
 use bytes::{Buf, BufMut};
-use ringkv_wire::{KeyRef, RowRef, Timestamp};
+use ringkv_wire::{Digest, KeyRef, RowRef, Timestamp};
 
 use crate::codec::{Malformed, put_sized, take};
 use crate::values::Pointer;
@@ -29,6 +29,31 @@ impl<'a> Entry<'a> {
         match self {
             Self::Row(row) => row.timestamp(),
             Self::Pointer(_, pointer) => pointer.timestamp,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn digest(&self) -> Digest {
+        match self {
+            Self::Row(row) => row.digest(),
+            Self::Pointer(_, to) => Digest { timestamp: to.timestamp, hash: to.hash },
+        }
+    }
+
+    /// See [`RowRef::dead_since`].
+    #[inline]
+    pub(crate) fn dead_since(&self) -> Option<Timestamp> {
+        match self {
+            Self::Row(row) => row.dead_since(),
+            Self::Pointer(_, to) => (to.expiry.0 != 0).then(|| to.expiry.max(to.timestamp)),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn row_bytes(&self) -> usize {
+        match self {
+            Self::Row(row) => row.bytes().len(),
+            Self::Pointer(_, to) => to.row_bytes as usize,
         }
     }
 

@@ -3,11 +3,10 @@
 //! A bound is just a token, unless the next block goes on with that token. Then it is a whole key.
 
 use bytes::{Buf, BufMut};
-use ringkv_wire::{KeyRef, Token};
+use ringkv_wire::{KeyRef, Token, Tokens};
 
 use super::{PageKind, PageRef};
 use crate::codec::{Malformed, Span, put_sized, take_sized};
-use crate::damage::Tokens;
 
 #[derive(Default)]
 pub(crate) struct Index {

@@ -15,7 +15,7 @@ mod writer;
 
 use std::rc::Rc;
 
-use ringkv_wire::{KeyRef, Timestamp};
+use ringkv_wire::{KeyRef, Timestamp, Tokens};
 
 pub(crate) use self::cursor::{Cursor, Start};
 pub(crate) use self::entry::Entry;
@@ -23,7 +23,7 @@ pub(crate) use self::lookup::Found;
 pub(crate) use self::page::{Page, PageKind};
 pub(crate) use self::writer::RunWriter;
 use crate::codec::Span;
-use crate::damage::{Damage, Tokens};
+use crate::damage::Damage;
 use crate::files::StoredFile;
 
 /// What the manifest says of a table.
@@ -72,6 +72,7 @@ impl Table {
             offset: page.span.offset.into(),
             tokens: page.tokens,
             lost_up_to: (page.kind != PageKind::Filter).then_some(self.highest),
+            table: None,
         }
     }
 }

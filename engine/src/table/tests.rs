@@ -1,10 +1,9 @@
 use ringkv_env::AlignedBuf;
-use ringkv_wire::Token;
+use ringkv_wire::{Token, Tokens};
 
 use super::index::Index;
 use super::{Entry, Page, PageKind, page};
 use crate::codec::{Compressor, Span, checksum_at};
-use crate::damage::Tokens;
 use crate::fuzz::{fuzz, sample_row};
 use crate::values::Pointer;
 

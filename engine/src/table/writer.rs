@@ -4,12 +4,11 @@ use std::mem;
 use std::rc::Rc;
 
 use ringkv_env::BLOCK_BYTES;
-use ringkv_wire::{KeyRef, Timestamp, Token};
+use ringkv_wire::{KeyRef, Timestamp, Token, Tokens};
 
 use super::index::Index;
 use super::{Entry, Table, page};
 use crate::codec::{Compressor, Span};
-use crate::damage::Tokens;
 use crate::files::{Appender, FileKind};
 use crate::shard::Shard;
 use crate::{Error, Host};

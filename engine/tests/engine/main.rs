@@ -7,4 +7,5 @@ mod faults;
 mod figures;
 mod fixtures;
 mod model;
+mod repair;
 mod rig;

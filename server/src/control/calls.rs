@@ -1,6 +1,6 @@
 //! Requests from this control core to others. Every one of them may be repeated safely.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -25,14 +25,16 @@ impl<E: Env> Calls<E> {
         Self { env, identity, idle: RefCell::default() }
     }
 
+    /// The bytes that it takes are added to `meter`.
     pub(super) async fn call(
         &self,
         member: &Member,
         request: &ControlRequest,
         timeout: Duration,
+        meter: &Cell<u64>,
     ) -> Result<ControlReply, TransportError> {
         let exchange = async |mut connection: Connection<E::Socket>| {
-            let reply = connection.call(request).await?;
+            let reply = connection.call(request, meter).await?;
             self.idle.borrow_mut().insert(member.id, connection);
             Ok(reply)
         };

@@ -1,5 +1,6 @@
 //! A new node's side of a join. It holds no data and serves nobody until it is a full member.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use ringkv_env::Env;
@@ -30,7 +31,8 @@ pub(super) async fn discover<E: Env>(
     let attempt = async || {
         let (mut connection, welcome) = dial_client(env, join.address).await?;
         let describe = Request { epoch: Epoch(0), timeout_ms: 0, operation: Operation::Describe };
-        let Reply { answer: Answer::Cluster(cluster), .. } = connection.call(&describe).await?
+        let Reply { answer: Answer::Cluster(cluster), .. } =
+            connection.call(&describe, &Cell::default()).await?
         else {
             return Err(TransportError::Closed);
         };
@@ -40,9 +42,13 @@ pub(super) async fn discover<E: Env>(
         Ok(*cluster)
     };
     loop {
-        match env.before(deadline, attempt()).await.unwrap_or(Err(TransportError::TimedOut)) {
+        match env
+            .before(deadline.min(env.now() + ATTEMPT_TIMEOUT), attempt())
+            .await
+            .unwrap_or(Err(TransportError::TimedOut))
+        {
             Ok(cluster) => return Ok(cluster),
-            Err(TransportError::Io(_) | TransportError::Closed)
+            Err(TransportError::Io(_) | TransportError::Closed | TransportError::TimedOut)
                 if env.now() + 2 * RETRY_PAUSE < deadline =>
             {
                 env.sleep(RETRY_PAUSE).await;
@@ -70,9 +76,9 @@ pub(super) async fn join<E: Env>(
     let deadline = env.now() + JOIN_TIMEOUT;
 
     for sponsor in known.cluster.full_members().collect::<Vec<_>>().into_iter().cycle() {
-        let cause = match calls.call(sponsor, &request, ATTEMPT_TIMEOUT).await {
+        let cause = match calls.call(sponsor, &request, ATTEMPT_TIMEOUT, &Cell::default()).await {
             Ok(ControlReply::Decided(cluster)) => {
-                return state.update(|state| state.cluster = cluster).await;
+                return state.update(|state| state.enter(cluster)).await;
             }
             Ok(ControlReply::Failed(failure)) if failure.kind == FailureKind::Invalid => {
                 state.remove().await?;

@@ -1,5 +1,6 @@
 //! Accepting connections, greeting them, and handing each to the core that it is for.
 
+use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
@@ -18,6 +19,8 @@ use crate::transport::{Connection, Identity, Port, admit, send_frame};
 /// For each port. Further connections wait in the kernel's backlog.
 const HANDSHAKES_MAX: usize = 1024;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+/// A killed node's ports stay bound until the kernel has torn down its io_uring.
+const BIND_PATIENCE: Duration = Duration::from_secs(2);
 /// Accepting fails while descriptors are short, and must not spin meanwhile.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -28,14 +31,27 @@ pub(super) struct Listeners<E: Env> {
 }
 
 impl<E: Env> Listeners<E> {
-    pub(super) fn bind(env: &E, addresses: &Addresses) -> Result<Self, NodeError> {
-        let bind = |whom, flag, address: SocketAddr| {
-            env.listen(address).map_err(|source| NodeError::Listen { whom, flag, address, source })
+    pub(super) async fn bind(env: &E, addresses: &Addresses) -> Result<Self, NodeError> {
+        let deadline = env.now() + BIND_PATIENCE;
+        let bind = async |whom, flag, address: SocketAddr| loop {
+            match env.listen(address) {
+                Err(error) if error.kind() == ErrorKind::AddrInUse && env.now() < deadline => {
+                    env.sleep(BIND_PATIENCE / 100).await;
+                }
+                bound => {
+                    break bound.map_err(|source| NodeError::Listen {
+                        whom,
+                        flag,
+                        address,
+                        source,
+                    });
+                }
+            }
         };
         Ok(Self {
-            client: bind("clients", "--listen", addresses.client)?,
-            peer: bind("peers", "--peer-listen", addresses.peer)?,
-            http: bind("HTTP", "--http-listen", addresses.http)?,
+            client: bind("clients", "--listen", addresses.client).await?,
+            peer: bind("peers", "--peer-listen", addresses.peer).await?,
+            http: bind("HTTP", "--http-listen", addresses.http).await?,
         })
     }
 
@@ -105,6 +121,7 @@ impl<E: Env> Control<E> {
 
     async fn serve_peer(self: Rc<Self>, mut connection: Connection<E::Socket>) {
         while let Ok(request) = connection.receive(FRAME_BYTES_MAX).await {
+            connection.reader.release();
             let reply = match request {
                 ControlRequest::Join(joiner) => self.sponsor(joiner).await,
                 request => self.answer(request).await,

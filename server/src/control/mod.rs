@@ -1,20 +1,26 @@
-//! The control core: start-up, the listeners, and the agreed sequence of epochs.
+//! The control core: start-up, the listeners, the agreed sequence of epochs, gossip and repair.
 //!
 //! `startup` brings the node to the point of being a member. `listeners` then greets connections
 //! and hands them to shards. `voter` and `proposer` are the two halves of Paxos, which `change`,
-//! `sponsor` and `admin` use. It reaches shards only through `shards`, and peers through `calls`.
+//! `sponsor` and `admin` use. `heartbeat` says who is up, and `repair` compares replicas. All reach
+//! shards only through `shards`, and peers through `requests` and `calls`.
 
 mod addresses;
 mod admin;
 mod calls;
 mod change;
+mod heartbeat;
 mod joiner;
+mod ledger;
 mod listeners;
 mod proposer;
+mod repair;
+mod requests;
 mod shards;
 mod sponsor;
 mod startup;
 mod state;
+mod status;
 mod upkeep;
 mod voter;
 
@@ -29,10 +35,13 @@ use ringkv_env::{Budget, Class, Env, Net, Signal, Tasks};
 use ringkv_wire::{Cluster, NodeId};
 
 use self::calls::Calls;
+use self::repair::Repairs;
 use self::shards::Shards;
 pub use self::state::STATE_FILE;
 use self::state::StateFile;
-use crate::mail::{self, ToControl, ToShard};
+use crate::clocks::Clocks;
+use crate::gossip::Gossip;
+use crate::mail::{self, Needs, ToControl, ToShard};
 use crate::transport::Identity;
 use crate::view::View;
 use crate::{Config, NodeError, Secret};
@@ -71,6 +80,12 @@ struct Control<E: Env> {
     sponsoring: Budget,
     epochs_differ: Cell<bool>,
     upkeep_due: Signal,
+    gossip: RefCell<Gossip>,
+    gossiped: Signal,
+    clocks: RefCell<Clocks>,
+    /// As the shards last gave them. `missed` gathers until those nodes have been told.
+    needs: RefCell<Needs>,
+    repairs: Repairs,
 }
 
 impl<E: Env> ControlCore<E> {
@@ -90,6 +105,9 @@ impl<E: Env> ControlCore<E> {
                 startup::start(&env, &config, &shards, &tasks, publish_secret).await?;
             listeners.spawn(&control);
             control.spawn(control.clone().keep_up());
+            control.spawn(control.clone().keep_gossiping());
+            control.spawn(control.clone().keep_pulsing());
+            control.start_repairs();
             let _ = announce.try_send(ready);
             control.read_mail(&inbox).await;
             Ok(())
@@ -118,9 +136,7 @@ impl<E: Env> Control<E> {
 
     /// A stop drops the task wherever it is. That is safe, because a crash may do the same.
     fn spawn(&self, task: impl Future<Output = ()> + 'static) {
-        let tasks = self.tasks.clone();
-        let stoppable = async move { tasks.unless_stopped(Box::pin(task)).await.unwrap_or(()) };
-        self.tasks.spawn(&self.env, Class::Foreground, stoppable);
+        self.tasks.spawn_stoppable(&self.env, Class::Foreground, task);
     }
 
     async fn read_mail(self: &Rc<Self>, inbox: &Receiver<ToControl>) {
@@ -130,10 +146,7 @@ impl<E: Env> Control<E> {
                     let this = self.clone();
                     self.spawn(async move { reply.send(this.administer(command, deadline).await) });
                 }
-                ToControl::EpochsDiffer => {
-                    self.epochs_differ.set(true);
-                    self.upkeep_due.notify();
-                }
+                ToControl::EpochsDiffer => self.notice_other_epoch(),
             }
         }
     }

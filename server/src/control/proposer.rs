@@ -8,14 +8,12 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use async_channel::Receiver;
 use ringkv_env::Env;
 use ringkv_wire::message::Failure;
 use ringkv_wire::peer::{Ballot, ControlReply, ControlRequest, Proposal};
-use ringkv_wire::{Cluster, Level, Member};
+use ringkv_wire::{Cluster, Level};
 
 use super::Control;
-use super::calls::CALL_TIMEOUT;
 use super::change::Change;
 use crate::error::{unavailable, unknown};
 
@@ -31,33 +29,6 @@ enum Setback {
 }
 
 impl<E: Env> Control<E> {
-    /// Asks all of `members` at once, this node too if it is among them. Each gives one reply, and
-    /// the calls go on if the receiver is dropped.
-    pub(super) fn ask_all<'a>(
-        self: &Rc<Self>,
-        members: impl Iterator<Item = &'a Member>,
-        request: &ControlRequest,
-    ) -> Receiver<(Member, ControlReply)> {
-        let (replies, receiver) = async_channel::unbounded();
-        for member in members.cloned() {
-            let (this, request, replies) = (self.clone(), request.clone(), replies.clone());
-            self.spawn(async move {
-                let reply = if member.id == this.identity.node {
-                    this.answer(request).await
-                } else {
-                    this.calls.call(&member, &request, CALL_TIMEOUT).await.unwrap_or_else(|error| {
-                        let address = member.address;
-                        ControlReply::Failed(unavailable(format!(
-                            "{address} is unreachable: {error}"
-                        )))
-                    })
-                };
-                let _ = replies.try_send((member, reply));
-            });
-        }
-        receiver
-    }
-
     /// The failure is `Unknown` if a voter may have accepted the change.
     pub(super) async fn propose(
         self: &Rc<Self>,
@@ -149,7 +120,7 @@ impl<E: Env> Control<E> {
                 ControlReply::Outbid(rival) => return Err(Setback::Outbid(rival)),
                 ControlReply::Decided(cluster) => return Err(Setback::Behind(cluster)),
                 ControlReply::Failed(failure) => cause = format!(": {failure}"),
-                ControlReply::At(_) | ControlReply::Report(_) => {}
+                _ => {}
             }
             if agreed.len() == needed {
                 return Ok(agreed);

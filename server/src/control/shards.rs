@@ -9,7 +9,7 @@ use ringkv_env::{Env, Socket};
 use ringkv_wire::message::NodeReport;
 
 use crate::NodeError;
-use crate::mail::{self, EngineResult, Opening, ReplyTo, Service, ToShard};
+use crate::mail::{self, Duty, EngineResult, Needs, Opening, Outlook, ReplyTo, Service, ToShard};
 use crate::view::View;
 
 pub(super) struct Shards<E: Env> {
@@ -39,22 +39,46 @@ impl<E: Env> Shards<E> {
         join_all(self.mailboxes.iter().map(|shard| mail::ask(&self.env, shard, &message))).await
     }
 
-    /// Has every shard's engine do something.
-    pub(super) async fn work(
+    /// Has every shard do a duty.
+    pub(super) async fn work<T>(
         &self,
-        message: impl Fn(ReplyTo<EngineResult>) -> ToShard<E::Detached>,
-    ) -> Result<(), NodeError> {
-        first_error(self.ask_each(message).await)
+        duty: impl Fn(ReplyTo<EngineResult<T>>) -> Duty,
+    ) -> Result<Vec<T>, NodeError> {
+        first_error(self.ask_each(|reply| ToShard::Duty(duty(reply))).await)
     }
 
+    pub(super) async fn ask<T>(
+        &self,
+        shard: u16,
+        duty: impl FnOnce(ReplyTo<T>) -> Duty,
+    ) -> Result<T, NodeError> {
+        let mailbox = &self.mailboxes[usize::from(shard)];
+        let answer = mail::ask(&self.env, mailbox, |reply| ToShard::Duty(duty(reply))).await;
+        answer.ok_or(NodeError::CoreGone)
+    }
+
+    /// Says whether the last run ended in a crash.
     pub(super) async fn open(
         &self,
         openings: impl Iterator<Item = Opening>,
-    ) -> Result<(), NodeError> {
+    ) -> Result<bool, NodeError> {
         let asked = self.mailboxes.iter().zip(openings).map(|(shard, opening)| {
             mail::ask(&self.env, shard, |reply| ToShard::Open(Box::new(opening), reply))
         });
-        first_error(join_all(asked).await)
+        Ok(first_error(join_all(asked).await)?.contains(&true))
+    }
+
+    pub(super) async fn pulse(&self, outlook: Outlook) -> Result<Needs, NodeError> {
+        let (outlook, mut all) = (Arc::new(outlook), Needs::default());
+        for needs in self.ask_each(|reply| ToShard::Pulse(outlook.clone(), reply)).await {
+            let Needs { owed, missed, holds_sloppy_hints, is_damaged } =
+                needs.ok_or(NodeError::CoreGone)?;
+            all.owed.extend(owed);
+            all.missed.extend(missed);
+            all.holds_sloppy_hints |= holds_sloppy_hints;
+            all.is_damaged |= is_damaged;
+        }
+        Ok(all)
     }
 
     /// Shards that never opened have nothing to close.
@@ -79,7 +103,11 @@ impl<E: Env> Shards<E> {
             log_syncs: sum.log_syncs + shard.log_syncs,
             disk_reads: sum.disk_reads + shard.disk_reads,
             disk_written_bytes: sum.disk_written_bytes + shard.disk_written_bytes,
+            purged_rows: sum.purged_rows + shard.purged_rows,
+            hint_bytes: sum.hint_bytes + shard.hint_bytes,
+            hints_delivered: sum.hints_delivered + shard.hints_delivered,
             warnings: [sum.warnings, shard.warnings].concat(),
+            ..NodeReport::default()
         })
     }
 
@@ -93,6 +121,6 @@ impl<E: Env> Shards<E> {
     }
 }
 
-fn first_error(results: Vec<Option<EngineResult>>) -> Result<(), NodeError> {
-    results.into_iter().try_for_each(|result| Ok(result.ok_or(NodeError::CoreGone)??))
+fn first_error<T>(results: Vec<Option<EngineResult<T>>>) -> Result<Vec<T>, NodeError> {
+    results.into_iter().map(|result| Ok(result.ok_or(NodeError::CoreGone)??)).collect()
 }

@@ -11,15 +11,19 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use ringkv_env::{Budget, Env, Signal, Tasks};
-use ringkv_wire::{Cluster, ClusterId, NodeId};
+use ringkv_wire::{Cluster, ClusterId, NodeId, Timestamp};
 
 use super::addresses::Addresses;
 use super::calls::Calls;
+use super::ledger::Ledger;
 use super::listeners::Listeners;
+use super::repair::Repairs;
 use super::shards::Shards;
 use super::state::{self, State, StateFile, Vote, as_member};
 use super::{Control, Ready, joiner};
-use crate::mail::Opening;
+use crate::clocks::Clocks;
+use crate::gossip::Gossip;
+use crate::mail::{HINTS_DIR, Needs, Opening};
 use crate::view::View;
 use crate::{Config, NodeError, Secret};
 
@@ -36,7 +40,7 @@ pub(super) async fn start<E: Env>(
     let addresses =
         Addresses::resolve(&config.listen, stored.as_ref().map(|state| state.addresses))?;
     check_nothing_is_missing(env, &config.dir, stored.as_ref()).await?;
-    let listeners = Listeners::bind(env, &addresses)?;
+    let listeners = Listeners::bind(env, &addresses).await?;
 
     let is_stored = stored.as_ref().is_some_and(|state| state.addresses == addresses);
     let state = match stored {
@@ -51,25 +55,31 @@ pub(super) async fn start<E: Env>(
     }
     publish_secret(&identity.secret).map_err(in_file(&config.dir))?;
 
-    let storage = config.dir.join(STORAGE_DIR);
-    env.create_dir(&storage).await.map_err(in_file(&storage))?;
+    let (storage, hints) = (config.dir.join(STORAGE_DIR), config.dir.join(HINTS_DIR));
+    for dir in [&storage, &hints] {
+        env.create_dir(dir).await.map_err(in_file(dir))?;
+    }
+    let hint_files = env.list(&hints).await.map_err(in_file(&hints))?;
     env.sync_dir(&config.dir).await.map_err(in_file(&config.dir))?;
     let homes = ringkv_engine::prepare_shards(env, &storage, config.shards, &config.engine).await?;
-    if !state.get().has_storage {
+    let is_restart = state.get().has_storage;
+    if !is_restart {
         state.update(|state| state.has_storage = true).await?;
     }
     let view = Arc::new(View::new(state.get().cluster.clone()));
     let http_address = addresses.http;
-    let opening =
-        |home| Opening { home, identity: identity.clone(), view: view.clone(), http_address };
-    shards.open(homes.into_iter().map(opening)).await?;
+    let floors = state.get().ledger.floors(view.clone());
+    let opening = |(index, home)| {
+        let share = hint_files.iter().skip(index).step_by(config.shards.into());
+        let (identity, floors) = (identity.clone(), floors.clone());
+        Opening { home, identity, floors, hint_files: share.cloned().collect(), http_address }
+    };
+    let follows_crash = shards.open(homes.into_iter().enumerate().map(opening)).await?;
 
+    let Ledger { is_behind, untold, .. } = state.get().ledger.clone();
     let ready = Ready { node: identity.node, address: addresses.advertise, http_address };
     let control = Control {
         env: env.clone(),
-        identity,
-        state,
-        view: RefCell::new(view),
         shards: shards.clone(),
         calls,
         tasks: tasks.clone(),
@@ -78,6 +88,14 @@ pub(super) async fn start<E: Env>(
         sponsoring: Budget::new(1),
         epochs_differ: Cell::new(true),
         upkeep_due: Signal::default(),
+        gossip: Gossip::new(identity.node, &view.cluster, is_restart, env.now()).into(),
+        gossiped: Signal::default(),
+        clocks: Clocks::new(config.max_clock_skew).into(),
+        needs: Needs { missed: untold, ..Needs::default() }.into(),
+        repairs: Repairs::new(config, is_behind || follows_crash),
+        view: RefCell::new(view),
+        identity,
+        state,
     };
     Ok((Rc::new(control), listeners, ready))
 }
@@ -117,7 +135,16 @@ async fn new_state<E: Env>(
             (Cluster::found(ClusterId(env.random()), founder), Secret::generate(env))
         }
     };
-    Ok(State { node, secret, addresses, has_storage: false, cluster, vote: Vote::default() })
+    let ledger = Ledger { since: Timestamp(env.wall_micros()), ..Ledger::default() };
+    Ok(State {
+        node,
+        secret,
+        addresses,
+        has_storage: false,
+        cluster,
+        vote: Vote::default(),
+        ledger,
+    })
 }
 
 /// Only a node that is alone may change the addresses that it advertises. It is then the whole

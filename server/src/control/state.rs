@@ -1,14 +1,16 @@
-//! The file that makes a directory a node: its identity, its last epoch and its vote on the next.
+//! The file that makes a directory a node: its identity, its last epoch, its vote on the next,
+//! and how far repairs have come.
 
 use std::cell::{Ref, RefCell};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use ringkv_env::{Disk, sealed};
+use ringkv_env::{Budget, Disk, sealed};
 use ringkv_wire::peer::{Ballot, Proposal};
 use ringkv_wire::{Cluster, Member, NodeId, Ownership};
 
 use super::addresses::Addresses;
+use super::ledger::Ledger;
 use crate::transport::Identity;
 use crate::{NodeError, Secret};
 
@@ -25,6 +27,7 @@ pub(super) struct State {
     pub(super) has_storage: bool,
     pub(super) cluster: Cluster,
     pub(super) vote: Vote,
+    pub(super) ledger: Ledger,
 }
 
 /// What this node has told proposers about the epoch after `State::cluster`.
@@ -39,6 +42,13 @@ impl State {
         Identity { cluster: self.cluster.id, node: self.node, secret: self.secret.clone() }
     }
 
+    pub(super) fn enter(&mut self, cluster: Cluster) {
+        if cluster.placement_epoch != self.cluster.placement_epoch {
+            self.ledger.units.clear();
+        }
+        (self.cluster, self.vote) = (cluster, Vote::default());
+    }
+
     pub(super) fn is_full_member(&self) -> bool {
         self.cluster.full_members().any(|member| member.id == self.node)
     }
@@ -49,11 +59,12 @@ pub(super) fn as_member(id: NodeId, addresses: &Addresses) -> Member {
     Member { id, address, peer_address, ownership: Ownership::Member }
 }
 
-/// Shows only what has been synced. Callers make one update at a time.
+/// Shows only what has been synced.
 pub(super) struct StateFile<D> {
     disk: D,
     path: PathBuf,
     state: RefCell<State>,
+    storing: Budget,
 }
 
 pub(super) fn path_in(dir: &Path) -> PathBuf {
@@ -67,7 +78,7 @@ impl<D: Disk> StateFile<D> {
             let payload = sealed::load(disk, &path, FORMAT).await?;
             io::Result::Ok(payload.map(|payload| serde_json::from_slice(&payload)).transpose()?)
         };
-        read.await.map_err(|source| NodeError::File { path: path.clone(), source })
+        read.await.map_err(|source| NodeError::StateUnreadable { path: path.clone(), source })
     }
 
     /// A state that `is_stored` takes no new space, so a node can start on a full disk. The rename
@@ -78,7 +89,8 @@ impl<D: Disk> StateFile<D> {
         state: State,
         is_stored: bool,
     ) -> Result<Self, NodeError> {
-        let file = Self { disk, path: path_in(dir), state: RefCell::new(state) };
+        let file =
+            Self { disk, path: path_in(dir), state: RefCell::new(state), storing: Budget::new(1) };
         match is_stored {
             true => file.named(file.disk.sync_dir(dir).await)?,
             false => file.update(|_| {}).await?,
@@ -91,6 +103,7 @@ impl<D: Disk> StateFile<D> {
     }
 
     pub(super) async fn update(&self, change: impl FnOnce(&mut State)) -> Result<(), NodeError> {
+        let _storing = self.storing.take(1).await;
         let mut state = self.get().clone();
         change(&mut state);
         let payload = serde_json::to_vec(&state).expect("the state has only string keys");

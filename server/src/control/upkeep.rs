@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ringkv_env::Env;
+use ringkv_wire::message::Health;
 use ringkv_wire::peer::{ControlReply, ControlRequest};
 use ringkv_wire::{Epoch, Member};
 
@@ -11,29 +12,31 @@ use super::Control;
 use super::change::Change;
 use super::sponsor::STEP_TIMEOUT;
 
-/// How often epochs are compared with one member, drawn at random.
-const COMPARE_EVERY: Duration = Duration::from_secs(1);
+const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// The least time between two rounds, however many requests ask for one.
 const ROUND_PAUSE: Duration = Duration::from_millis(20);
 /// A joiner holds every empty shard still, so one whose sponsor has gone must not stay for long.
 const JOINING_MAX: Duration = Duration::from_secs(4);
 
 impl<E: Env> Control<E> {
+    pub(super) fn notice_other_epoch(&self) {
+        self.epochs_differ.set(true);
+        self.upkeep_due.notify();
+    }
+
     pub(super) async fn keep_up(self: Rc<Self>) {
         let mut joining_since: Option<(Epoch, Duration)> = None;
         loop {
             let asked = self.upkeep_due.wait_until(|| self.epochs_differ.get());
-            self.env.before(self.env.now() + COMPARE_EVERY, asked).await;
+            self.env.before(self.env.now() + LOOK_EVERY, asked).await;
 
-            let cluster = self.cluster();
-            let others = cluster.full_members().filter(|member| member.id != self.identity.node);
-            let mut others: Vec<_> = others.collect();
-            if !self.epochs_differ.take() && !others.is_empty() {
-                others = vec![others[self.env.random() as usize % others.len()]];
+            if self.epochs_differ.take() {
+                let view = self.view();
+                let is_asked = |id| id != self.identity.node && self.health(id) != Health::Down;
+                self.compare_epochs(view.cluster.full_members().filter(|it| is_asked(it.id))).await;
             }
-            self.compare_epochs(others.into_iter()).await;
 
-            let (cluster, now) = (self.cluster(), self.env.now());
+            let (cluster, now) = (&self.view().cluster, self.env.now());
             joining_since = joining_since.filter(|(epoch, _)| *epoch == cluster.epoch);
             if let Some(joiner) = cluster.joiner()
                 && now - joining_since.get_or_insert((cluster.epoch, now)).1 > JOINING_MAX

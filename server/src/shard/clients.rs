@@ -6,7 +6,7 @@ use std::time::Duration;
 use ringkv_env::{Env, Tasks};
 use ringkv_wire::frame::Frame;
 use ringkv_wire::message::{Admin, Answer, Failure, Operation, Reply, Request};
-use ringkv_wire::{KeyRef, Row, RowRef};
+use ringkv_wire::{KeyRef, Row, RowRef, Timestamp};
 
 use super::Shard;
 use super::connection::{self, Responder};
@@ -38,9 +38,11 @@ fn start<E: Env>(responder: &Rc<Responder<E>>, frame: Frame<'_, Request>) -> Res
     let timeout = Duration::from_millis(timeout_ms.into());
 
     match operation {
-        Operation::Get { level } => start_get(responder, id, body, Source::Level(level), timeout)?,
+        Operation::Get { level, at_least } => {
+            start_get(responder, id, body, Source::Level(level), at_least, timeout)?;
+        }
         Operation::GetFrom { replica } => {
-            start_get(responder, id, body, Source::Replica(replica), timeout)?;
+            start_get(responder, id, body, Source::Replica(replica), Timestamp(0), timeout)?;
         }
         Operation::Write { level, stamping } => {
             let row = RowRef::parse(body)?;
@@ -48,7 +50,7 @@ fn start<E: Env>(responder: &Rc<Responder<E>>, frame: Frame<'_, Request>) -> Res
             let (permit, deadline) = shard.admit(body.len(), timeout)?;
             let (this, row) = (responder.clone(), row.to_row());
             responder.spawn(async move {
-                let answer = this.shard.write(&plan, row.view(), stamping, deadline).await;
+                let answer = this.shard.write(&plan, &row, stamping, deadline).await;
                 reply(&this, id, answer.unwrap_or_else(Answer::from), None);
                 drop(permit);
             });
@@ -68,12 +70,13 @@ fn start_get<E: Env>(
     id: u64,
     body: &[u8],
     source: Source,
+    at_least: Timestamp,
     timeout: Duration,
 ) -> Result<(), Failure> {
     let shard = &responder.shard;
     let key = KeyRef::parse_prefix(body)?;
     let plan: Plan<E> = shard.plan(key, source)?;
-    if let Some(row) = shard.get_at_once(&plan, key) {
+    if let Some(row) = shard.get_at_once(&plan, key, at_least) {
         reply_with_row(responder, id, row);
         return Ok(());
     }
@@ -82,7 +85,7 @@ fn start_get<E: Env>(
     let (this, key) = (responder.clone(), Box::<[u8]>::from(key.bytes()));
     responder.spawn(async move {
         let key = KeyRef::parse_prefix(&key).expect("it was parsed before");
-        match this.shard.get(&plan, key, deadline).await {
+        match this.shard.get(&plan, key, at_least, deadline).await {
             Ok(row) => reply_with_row(&this, id, row),
             Err(failure) => reply(&this, id, failure.into(), None),
         }

@@ -2,32 +2,38 @@
 //!
 //! A request runs from `connection` through `clients` (or `http`) to `coordinator`, which asks
 //! `replica` here and, through `peers`, on other nodes. There it arrives by `replication`.
+//! `hints` and `repair` bring replicas what they missed, and `duties` answers the control core.
 
 mod clients;
 mod connection;
 mod coordinator;
+mod duties;
+mod hints;
 mod http;
 mod outcome;
 mod peers;
+mod repair;
 mod replica;
 mod replication;
+mod throttle;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_channel::{Receiver, Sender};
 use ringkv_engine::Engine;
 use ringkv_env::{Budget, Class, Env, Net, Tasks};
-use ringkv_wire::Epoch;
-use ringkv_wire::message::NodeReport;
+use ringkv_wire::message::Failure;
+use ringkv_wire::{Epoch, Timestamp};
 
 use self::coordinator::Pace;
+use self::hints::Hints;
 use self::peers::{Dialler, Routes};
 use crate::Config;
-use crate::mail::{self, Opening, Service, ToControl, ToShard};
-use crate::view::View;
+use crate::clocks::Clocks;
+use crate::floors::Floors;
+use crate::mail::{self, Duty, Opening, Service, ToControl, ToShard};
 
 const CLIENT_CONNECTIONS_MAX: usize = 16_384;
 /// Gets and checks that wait for this shard's disk.
@@ -45,11 +51,15 @@ struct Shard<E: Env> {
     env: E,
     index: u16,
     shards: u16,
-    max_clock_skew: Duration,
     engine: Engine<E>,
+    hints: Rc<Hints>,
+    clocks: RefCell<Clocks>,
+    floors: RefCell<Arc<Floors>>,
     routes: RefCell<Rc<Routes<E>>>,
     pace: Pace,
     limits: Limits,
+    /// Counts the requests of clients and coordinators, so that other work can give way.
+    requests_seen: Cell<u64>,
     control: Sender<ToControl>,
 }
 
@@ -67,13 +77,15 @@ impl<E: Env> ShardCore<E> {
     /// Serves until the control core ends it. Errors are reported there.
     pub async fn run(self, env: E) {
         if let Ok(ToShard::Open(opening, reply)) = env.cross_core(self.inbox.recv()).await {
-            let Opening { home, identity, view, http_address } = *opening;
+            let Opening { home, identity, floors, hint_files, http_address } = *opening;
             match Engine::open(env.clone(), home, self.config.engine.clone()).await {
                 Err(error) => reply.send(Err(error)),
                 Ok(engine) => {
-                    reply.send(Ok(()));
+                    reply.send(Ok(engine.follows_crash()));
                     let dialler = Dialler::new(env.clone(), identity, self.config.queue_bytes_max);
-                    let shard = self.assemble(env, engine, Routes::new(dialler, view));
+                    let routes = Routes::new(dialler, floors.view.clone());
+                    let shard = self.assemble(env, engine, routes, floors);
+                    shard.hints.take_over(&shard.env, hint_files).await;
                     self.serve(Rc::new(shard), http_address.ip().is_loopback()).await;
                 }
             }
@@ -81,7 +93,13 @@ impl<E: Env> ShardCore<E> {
         mail::close(&self.inbox);
     }
 
-    fn assemble(&self, env: E, engine: Engine<E>, routes: Routes<E>) -> Shard<E> {
+    fn assemble(
+        &self,
+        env: E,
+        engine: Engine<E>,
+        routes: Routes<E>,
+        floors: Arc<Floors>,
+    ) -> Shard<E> {
         let Config { shards, max_clock_skew, queue_bytes_max, .. } = self.config;
         let limits = Limits {
             requests: Budget::new(queue_bytes_max),
@@ -90,20 +108,33 @@ impl<E: Env> ShardCore<E> {
             peer_frames: Budget::new(queue_bytes_max / 2),
             unsent_bytes_max: queue_bytes_max,
         };
-        let (index, control, pace) = (self.index, self.control.clone(), Pace::default());
-        let routes = RefCell::new(Rc::new(routes));
-        Shard { env, index, shards, max_clock_skew, engine, routes, pace, limits, control }
+        Shard {
+            env,
+            index: self.index,
+            shards,
+            engine,
+            hints: Rc::new(Hints::new(&self.config)),
+            clocks: Clocks::new(max_clock_skew).into(),
+            floors: floors.into(),
+            routes: Rc::new(routes).into(),
+            pace: Pace::default(),
+            limits,
+            requests_seen: Cell::new(0),
+            control: self.control.clone(),
+        }
     }
 
     async fn serve(&self, shard: Rc<Shard<E>>, http_on_loopback: bool) {
         let env = &shard.env;
         // Clients finish first, since their requests may need this node's other shards.
-        let (front, back) = (Tasks::default(), Tasks::default());
+        let [front, back, hinting] = <[Tasks; 3]>::default();
         let seats = Budget::new(CLIENT_CONNECTIONS_MAX);
         shard.install(shard.routes().view.clone());
+        shard.start_purging();
+        hinting.spawn(env, Class::Background, shard.clone().serve_hints(hinting.clone()));
 
         let closer = loop {
-            let (this, engine) = (shard.clone(), shard.engine.clone());
+            let this = shard.clone();
             match env.cross_core(self.inbox.recv()).await {
                 Err(_) => break None,
                 Ok(ToShard::Close(reply)) => break Some(reply),
@@ -113,11 +144,11 @@ impl<E: Env> ShardCore<E> {
                     reply.send(());
                 }
                 Ok(ToShard::Report(reply)) => reply.send(shard.report()),
-                Ok(ToShard::Flush(reply)) => {
-                    env.spawn(Class::Foreground, async move { reply.send(engine.flush().await) });
-                }
-                Ok(ToShard::Compact(reply)) => {
-                    env.spawn(Class::Foreground, async move { reply.send(engine.compact().await) });
+                Ok(ToShard::Pulse(outlook, reply)) => reply.send(shard.pulse(&outlook)),
+                Ok(ToShard::Duty(duty)) => {
+                    let is_repair = matches!(duty, Duty::Repair(..));
+                    let class = if is_repair { Class::Background } else { Class::Foreground };
+                    back.spawn_stoppable(env, class, this.perform(duty));
                 }
                 Ok(ToShard::Serve(Service::Replication, socket)) => {
                     let serving = replication::serve(this, env.attach(socket), back.clone());
@@ -139,7 +170,7 @@ impl<E: Env> ShardCore<E> {
             }
         };
 
-        for tasks in [&front, &back, shard.routes().link_tasks()] {
+        for tasks in [&front, &back, shard.routes().link_tasks(), &hinting] {
             tasks.stop();
             tasks.join().await;
         }
@@ -161,10 +192,15 @@ impl<E: Env> Shard<E> {
         self.routes.borrow().view.cluster.epoch
     }
 
-    fn install(&self, view: Arc<View>) {
-        let routes = self.routes().advance(view.clone());
-        self.routes.replace(Rc::new(routes));
-        self.engine.retire_tables(move |table| view.is_dropped(table));
+    #[inline]
+    fn note_request(&self) {
+        self.requests_seen.set(self.requests_seen.get() + 1);
+    }
+
+    /// The wall clock, unless the peers' clocks speak against it.
+    #[inline]
+    fn trusted_time(&self) -> Result<Timestamp, Failure> {
+        self.clocks.borrow().vouch(Timestamp(self.env.wall_micros()), || self.env.now())
     }
 
     /// Asks the control core to compare epochs with the other nodes.
@@ -172,22 +208,6 @@ impl<E: Env> Shard<E> {
     fn notice_other_epoch(&self) {
         if self.control.is_empty() {
             let _ = self.control.try_send(ToControl::EpochsDiffer);
-        }
-    }
-
-    fn report(&self) -> NodeReport {
-        let stats = self.engine.stats();
-        NodeReport {
-            epoch: self.epoch(),
-            shards: 1,
-            holds_data: !self.engine.is_empty(),
-            disk_bytes: stats.disk_bytes,
-            memtable_bytes: stats.memtable_bytes,
-            sstables: stats.sstables,
-            log_syncs: stats.log_syncs,
-            disk_reads: stats.disk_reads,
-            disk_written_bytes: stats.disk_written_bytes,
-            warnings: stats.warnings,
         }
     }
 }

@@ -1,13 +1,16 @@
 //! What a replica answers, and where a coordinator waits for it.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use ringkv_wire::message::Failure;
 use ringkv_wire::peer::ReplicaReply;
-use ringkv_wire::{Digest, Row, RowError, RowRef};
+use ringkv_wire::{Digest, NodeId, Row, RowError, RowRef};
 use smallvec::SmallVec;
+
+use crate::view::MemberIndex;
 
 /// A [`ReplicaReply`] with its body, whether it came from this core or over a link.
 #[derive(Debug)]
@@ -47,30 +50,58 @@ impl From<Failure> for Outcome {
     }
 }
 
-/// An index into the cluster's members.
-pub(super) type MemberIndex = u16;
+/// Sees to a replica that did not store a row.
+pub(super) trait Handoff {
+    fn keep(&self, node: NodeId, row: &Row);
+}
 
 /// Collects the outcomes of one round of calls, in the order they arrive.
 #[derive(Default)]
 pub(super) struct Inbox {
-    outcomes: RefCell<SmallVec<[(MemberIndex, Outcome); 2]>>,
+    outcomes: RefCell<SmallVec<[(Callee, Outcome); 2]>>,
     waiter: Cell<Option<Waker>>,
+    /// Takes the outcomes that nobody waits for any more.
+    handoff: OnceCell<(Rc<dyn Handoff>, Row)>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Callee {
+    pub(super) member: MemberIndex,
+    /// Set if it must get the row in the end.
+    pub(super) owed: Option<NodeId>,
 }
 
 /// The return address of one call.
 pub(super) struct Caller {
     pub(super) inbox: Rc<Inbox>,
-    pub(super) member: MemberIndex,
+    pub(super) callee: Callee,
 }
 
 impl Inbox {
+    pub(super) fn caller(self: &Rc<Self>) -> Caller {
+        Caller { inbox: self.clone(), callee: Callee::default() }
+    }
+
     pub(super) fn poll_next(&self, cx: &Context<'_>) -> Poll<(MemberIndex, Outcome)> {
         let mut outcomes = self.outcomes.borrow_mut();
         if outcomes.is_empty() {
             self.waiter.set(Some(cx.waker().clone()));
             return Poll::Pending;
         }
-        Poll::Ready(outcomes.remove(0))
+        let (callee, outcome) = outcomes.remove(0);
+        Poll::Ready((callee.member, outcome))
+    }
+
+    pub(super) async fn next(&self) -> Outcome {
+        poll_fn(|cx| self.poll_next(cx)).await.1
+    }
+
+    /// From now on a replica that fails gets a hint of `row`.
+    pub(super) fn hand_off(self: &Rc<Self>, handoff: Rc<dyn Handoff>, row: Row) {
+        _ = self.handoff.set((handoff, row));
+        for (callee, outcome) in self.outcomes.take() {
+            Caller { inbox: self.clone(), callee }.answer(outcome);
+        }
     }
 
     /// Calls may outlive their round, and must not keep its task's memory alive.
@@ -82,7 +113,13 @@ impl Inbox {
 
 impl Caller {
     pub(super) fn answer(self, outcome: impl Into<Outcome>) {
-        self.inbox.outcomes.borrow_mut().push((self.member, outcome.into()));
-        self.inbox.waiter.take().into_iter().for_each(Waker::wake);
+        match (self.inbox.handoff.get(), self.callee.owed, outcome.into()) {
+            (Some((handoff, row)), Some(node), Outcome::Failed(_)) => handoff.keep(node, row),
+            (Some(_), ..) => {}
+            (None, _, outcome) => {
+                self.inbox.outcomes.borrow_mut().push((self.callee, outcome));
+                self.inbox.waiter.take().into_iter().for_each(Waker::wake);
+            }
+        }
     }
 }

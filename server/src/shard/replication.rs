@@ -18,14 +18,16 @@ pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, group:
 
 fn handle<E: Env>(responder: &Rc<Responder<E>>, frame: Frame<'_, ReplicaRequest>) {
     let (id, this) = (frame.id, responder.clone());
+    responder.shard.note_request();
     match responder.shard.start_replica(frame.head, frame.body) {
         Started::Answered(outcome) => reply(responder, id, outcome),
         Started::Committing(commit) => {
             responder.spawn(async move { reply(&this, id, committed(commit.await)) });
         }
-        Started::NeedsDisk(read) => {
-            responder
-                .spawn(async move { reply(&this, id, this.shard.clone().read_disk(read).await) });
+        Started::NeedsDisk(work) => {
+            responder.spawn(async move {
+                reply(&this, id, this.shard.clone().finish_replica(work).await)
+            });
         }
     }
 }

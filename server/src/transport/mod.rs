@@ -4,6 +4,7 @@ mod handshake;
 mod reader;
 mod secret;
 
+use std::cell::Cell;
 use std::io;
 
 use ringkv_env::Socket;
@@ -59,9 +60,20 @@ impl<S: Socket> Connection<S> {
         }
     }
 
-    /// One request and its reply, on a connection that carries one at a time.
-    pub(crate) async fn call<H: Head>(&mut self, request: &impl Head) -> Result<H, TransportError> {
-        send_frame(&self.socket, 0, request, &[]);
-        self.receive(FRAME_BYTES_MAX).await
+    /// One request and its reply, on a connection that carries one at a time. The bytes of both
+    /// are added to `meter`.
+    pub(crate) async fn call<H: Head>(
+        &mut self,
+        request: &impl Head,
+        meter: &Cell<u64>,
+    ) -> Result<H, TransportError> {
+        self.socket.send(|out| {
+            let start = out.len();
+            frame::encode(out, 0, request, &[]);
+            meter.update(|bytes| bytes + (out.len() - start) as u64);
+        });
+        let reply = self.receive(FRAME_BYTES_MAX).await?;
+        meter.update(|bytes| bytes + self.reader.release() as u64);
+        Ok(reply)
     }
 }

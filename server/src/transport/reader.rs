@@ -50,6 +50,12 @@ impl Reader {
         self.consumed == self.buffer.len()
     }
 
+    /// Frees the frames that have been read, which may be large, and gives their length.
+    pub(crate) fn release(&mut self) -> usize {
+        self.buffer = self.buffer[self.consumed..].to_vec();
+        std::mem::take(&mut self.consumed)
+    }
+
     /// How much the next [`Reader::fill`] will hold.
     pub(crate) fn wanted_bytes(&self) -> usize {
         self.wanted

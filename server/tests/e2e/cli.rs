@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Signal, eventually, fresh_address, ringkv, temp_dir};
+use crate::harness::{Cluster, Node, Signal, eventually, fresh_address, ringkv, temp_dir};
 
 /// The words of `line` are the arguments.
 fn command(cluster: &Cluster, line: &str) -> Command {
@@ -125,7 +125,7 @@ fn a_table_is_dropped_only_with_consent() {
     let cluster = Cluster::start(3);
     text(&cluster, "table create t --conflicts lww --replicas 2 --consistency all");
     fails(&cluster, "table create t", 2, "exists");
-    let table = json!({ "name": "t", "conflicts": "lww", "replicas": 2, "consistency": "all" });
+    let table = json!({ "name": "t", "conflicts": "lww", "replicas": 2, "consistency": "all", "grace_seconds": 864_000 });
     assert_eq!(json(&cluster, "table list")["tables"][1], table);
     assert_eq!(text(&cluster, "locate k --table t").lines().count(), 2);
     text(&cluster, "put k v --table t");
@@ -165,4 +165,61 @@ fn commands_work_round_one_lost_node_and_are_refused_with_two() {
     fails(&cluster, "get k", 3, "refused");
     let nowhere = fresh_address().to_string();
     fails(&cluster, &format!("status --addr {nowhere}"), 3, &nowhere);
+}
+
+#[test]
+fn repair_reports_its_work_and_lets_compaction_purge_deletes() {
+    let mut cluster = Cluster::start(3);
+    fails(&cluster, "table create brief --grace 0s", 2, "at least 1s");
+    text(&cluster, "table create brief --grace 1s");
+    assert_eq!(json(&cluster, "table list")["tables"][1]["grace_seconds"], 1);
+    let written = json(&cluster, "put k v --table brief --consistency all")["timestamp"].clone();
+    let get = |at_least: &Value| {
+        format!("get k --table brief --consistency one --min-timestamp {at_least}")
+    };
+    assert_eq!(text(&cluster, &get(&written)), "v");
+    fails(&cluster, &get(&json!(written.as_u64().unwrap() + 3_000_000)), 3, "no replica has");
+    let total = |line, field: &str| -> u64 {
+        json(&cluster, line)["nodes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|node| node[field].as_u64().unwrap())
+            .sum()
+    };
+    assert_eq!((total("repair", "rows_compared"), total("repair", "rows_sent")), (3, 0));
+
+    text(&cluster, "delete k --table brief --consistency all");
+    eventually("the delete is purged", || {
+        text(&cluster, "repair");
+        text(&cluster, "compact");
+        (total("status", "purged_rows") == 3).then_some(())
+    });
+    fails(&cluster, &format!("put k v --table brief --timestamp {written}"), 2, "grace");
+    fails(&cluster, &get(&written), 1, "not found");
+
+    cluster.nodes[0].stop();
+    let (_, warnings) = exits(0, &mut command(&cluster, "repair"));
+    assert!(
+        warnings.contains("was not repaired") && warnings.contains("slices have"),
+        "{warnings}"
+    );
+}
+
+#[test]
+fn a_sloppy_write_says_when_a_stand_in_took_it() {
+    let mut cluster = Cluster::start(5);
+    let put = "put k v --consistency sloppy-quorum";
+    let owners = text(&cluster, "locate k");
+    let away: Vec<_> = owners.lines().take(2).collect();
+    let is_away = |node: &&mut Node| away.contains(&&*node.address.to_string());
+    cluster.nodes.iter_mut().filter(is_away).for_each(Node::stop);
+    fails(&cluster, "put k v", 3, "replicas needed");
+    assert_eq!(json(&cluster, put)["sloppy"], true);
+    cluster.nodes.iter_mut().for_each(Node::kill);
+    cluster.nodes.iter_mut().for_each(Node::start);
+    for owner in owners.lines() {
+        let mut get = command(&cluster, &format!("get k --replica {owner}"));
+        eventually("each owner has it", || (get.output().unwrap().stdout == b"v").then_some(()));
+    }
 }

@@ -27,7 +27,7 @@ fn rows_are_told_apart_by_table_and_sort_key() {
     for (table, sort) in places {
         assert_eq!(read(table, sort), Ok(None));
         let options = WriteOptions { table, sort: sort.as_bytes(), ..Default::default() };
-        let timestamp = client.put_with("k", format!("{table}/{sort}"), options).unwrap();
+        let timestamp = client.put_with("k", format!("{table}/{sort}"), options).unwrap().timestamp;
         assert_eq!(read(table, sort).unwrap().unwrap().timestamp, timestamp);
     }
     client.delete("k").unwrap();
@@ -60,7 +60,7 @@ fn a_write_wins_over_a_timestamp_from_the_future_and_an_old_one_is_superseded() 
     let soon = SystemTime::UNIX_EPOCH.elapsed().unwrap() + Duration::from_secs(4);
     let at = |micros| WriteOptions { timestamp: Some(Timestamp(micros)), ..Default::default() };
     let ahead = client.put_with("k", "ahead", at(soon.as_micros() as u64)).unwrap();
-    assert!(client.put("k", "later").unwrap() > ahead);
+    assert!(client.put("k", "later").unwrap().timestamp > ahead.timestamp);
     assert_eq!(client.put_with("k", "old", at(1)).unwrap_err().kind(), ErrorKind::Superseded);
     assert_eq!(client.put_with("k", "far", at(u64::MAX)).unwrap_err().kind(), ErrorKind::Invalid);
     assert_eq!(client.get("k").unwrap().unwrap().value, "later");

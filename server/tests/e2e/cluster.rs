@@ -64,32 +64,34 @@ fn rows_survive_flush_compaction_and_restarts_with_other_shard_counts() {
 }
 
 #[test]
-fn a_quorum_read_repairs_the_replica_that_missed_a_write() {
-    let mut cluster = Cluster::start(3);
-    let client = cluster.client();
-    client
-        .put_with("k", "old", WriteOptions { level: Some(Level::All), ..Default::default() })
-        .unwrap();
-    cluster.nodes[2].kill();
-    client.put("k", "new").unwrap();
-    cluster.nodes[2].start();
-
-    let replica = id_of(&client, &cluster.nodes[2]);
-    let copy = || client.get_with("k", GetOptions { replica, ..Default::default() });
-    assert_eq!(eventually("it is reachable", || copy().ok()).unwrap().value, "old");
-    cluster.nodes[0].kill();
-    assert_eq!(client.get("k").unwrap().unwrap().value, "new");
-    assert_eq!(copy().unwrap().unwrap().value, "new");
+fn a_node_that_missed_writes_gets_them_unread_with_hints_and_without() {
+    for window in ["--hint-window=3h", "--hint-window=0s"] {
+        let mut cluster = Cluster::with_flags(&[2, 1, 3], &[window]);
+        let client = cluster.client();
+        client.put("gone", "soon").unwrap();
+        cluster.nodes[2].stop();
+        store_rows(&client);
+        cluster.nodes[2].start();
+        let options =
+            GetOptions { replica: id_of(&client, &cluster.nodes[2]), ..Default::default() };
+        let copy =
+            |key: &str| client.get_with(key, options).ok().map(|row| row.map(|row| row.value));
+        for (key, value) in rows() {
+            assert!(eventually("the row arrives", || copy(&key)?) == value, "{key}");
+        }
+        eventually("the delete arrives", || (copy("gone") == Some(None)).then_some(()));
+    }
 }
 
 #[test]
 fn a_write_without_a_quorum_is_refused_and_never_appears() {
     let mut cluster = Cluster::start(3);
     let client = cluster.client();
-    cluster.nodes[1].kill();
+    // A killed node's connections linger for a moment, and a write sent there is unknown.
+    cluster.nodes[1].stop();
     let all = WriteOptions { level: Some(Level::All), ..Default::default() };
     assert_eq!(client.put_with("k", "all", all).unwrap_err().kind(), ErrorKind::Refused);
-    cluster.nodes[2].kill();
+    cluster.nodes[2].stop();
     assert_eq!(cluster.client().put("k", "quorum").unwrap_err().kind(), ErrorKind::Refused);
 
     let one = GetOptions { level: Some(Level::One), ..Default::default() };
@@ -114,6 +116,7 @@ fn a_frozen_node_fails_no_request_and_shows_as_down() {
     eventually("it is down", || {
         (health() == [Health::Healthy, Health::Down, Health::Healthy]).then_some(())
     });
+    assert!(client.status().unwrap().warnings.concat().contains("holds back the purge"));
     cluster.nodes[1].signal(Signal::CONT);
     eventually("it is back", || (health() == [Health::Healthy; 3]).then_some(()));
     assert_eq!(client.get("meanwhile").unwrap().unwrap().value, "yes");

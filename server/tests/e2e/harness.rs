@@ -86,6 +86,7 @@ pub(crate) struct Node {
     pub(crate) address: SocketAddr,
     pub(crate) dir: PathBuf,
     pub(crate) shards: u16,
+    flags: Vec<&'static str>,
     _root: TempDir,
 }
 
@@ -94,13 +95,20 @@ impl Node {
     pub(crate) fn new() -> Self {
         let root = temp_dir();
         let dir = root.path().join("node");
-        Self { process: None, address: fresh_address(), dir, shards: 1, _root: root }
+        Self {
+            process: None,
+            address: fresh_address(),
+            dir,
+            shards: 1,
+            flags: Vec::new(),
+            _root: root,
+        }
     }
 
     pub(crate) fn command(&self) -> Command {
         let mut command = ringkv();
         command.arg("serve").arg("--dir").arg(&self.dir).arg(format!("--listen={}", self.address));
-        command.arg(format!("--shards={}", self.shards));
+        command.arg(format!("--shards={}", self.shards)).args(&self.flags);
         command
     }
 
@@ -151,10 +159,14 @@ impl Cluster {
     }
 
     pub(crate) fn with_shards(shards: &[u16]) -> Self {
+        Self::with_flags(shards, &[])
+    }
+
+    pub(crate) fn with_flags(shards: &[u16], flags: &[&'static str]) -> Self {
         let mut nodes: Vec<Node> = Vec::new();
         for &shards in shards {
             let mut node = Node::new();
-            node.shards = shards;
+            (node.shards, node.flags) = (shards, flags.into());
             match nodes.last() {
                 None => node.start(),
                 Some(member) => node.try_join(member).unwrap(),

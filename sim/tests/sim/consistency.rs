@@ -1,13 +1,16 @@
 //! The answer to a write is never false, and reads never go back.
 
 use futures_lite::future::zip;
-use ringkv_client::core::Request;
+use ringkv_client::core::Output;
 use ringkv_client::{ErrorKind, Level, WriteOptions};
 use ringkv_sim::Path;
 use ringkv_wire::Timestamp;
 use ringkv_wire::message::{Answer, FailureKind, Operation, Stamping};
 
 use crate::*;
+
+/// The caller's own timestamps count from here, a little before the world begins.
+const EARLY: u64 = 1_799_999_000_000_000;
 
 fn stamped(micros: u64, level: Level) -> WriteOptions<'static> {
     WriteOptions { timestamp: Some(Timestamp(micros)), ..write_at(level) }
@@ -54,8 +57,8 @@ fn a_write_without_a_quorum_is_refused_and_never_read() {
 
 /// Leaves "v2" on the first node alone and "v1" on the others, with the third down.
 async fn diverge(bed: &Testbed<'_>, options: WriteOptions<'_>) -> ([Node; 3], Client) {
-    let ([a, b, c], client) = three_nodes(bed).await;
-    client.put_with("k", "v1", stamped(1, Level::All)).await.unwrap();
+    let ([a, b, c], client) = three_nodes_with(bed, without_hints).await;
+    client.put_with("k", "v1", stamped(EARLY + 1, Level::All)).await.unwrap();
     zip(b.stop(), c.stop()).await;
     client.put_with("k", "v2", options).await.unwrap();
     b.serve().await.unwrap();
@@ -76,14 +79,14 @@ fn quorum_reads_never_go_backwards() {
 #[test]
 fn superseded_means_that_the_winner_is_synced_on_a_quorum() {
     scenario(10, async |bed| {
-        let ([a, b, c], client) = diverge(bed, stamped(20, Level::One)).await;
-        let late = client.put_with("k", "late", stamped(10, Level::Quorum)).await;
+        let ([a, b, c], client) = diverge(bed, stamped(EARLY + 20, Level::One)).await;
+        let late = client.put_with("k", "late", stamped(EARLY + 10, Level::Quorum)).await;
         assert_eq!(kind(late), Some(ErrorKind::Superseded));
         [&a, &b].into_iter().for_each(Node::power_cut);
         assert_eq!(zip(b.serve(), c.serve()).await, (Ok(()), Ok(())));
         assert_holds(client.get("k").await, "v2");
 
-        client.put_with("k", "v3", stamped(21, Level::Quorum)).await.unwrap();
+        client.put_with("k", "v3", stamped(EARLY + 21, Level::Quorum)).await.unwrap();
         assert_holds(client.get("k").await, "v3");
     });
 }
@@ -172,5 +175,63 @@ fn a_retry_is_checked_again_and_so_is_never_done_beneath_an_earlier_write() {
         };
         assert_eq!(kind(zip(behind.put("k", "second"), heal).await.0), Some(ErrorKind::Unknown));
         assert!(bed.paths.count(Path::Retry) > 0);
+    });
+}
+
+#[test]
+fn a_minimum_timestamp_gives_read_your_writes_at_one() {
+    scenario(10, async |bed| {
+        let ([a, b, _], client) = diverge(bed, write_at(Level::One)).await;
+        let written = client.call(Request::Get {
+            key: b"k",
+            options: GetOptions { replica: Some(a.id()), ..Default::default() },
+        });
+        let Ok(Output::Found(written)) = written.await else { panic!("the first node has it") };
+        let (mut probe, key) = (bed.probe(&b).await, row(&b, "k", b""));
+        let get = |at_least| Operation::Get { level: Some(Level::One), at_least };
+        assert_eq!(
+            probe.call(get(written.timestamp), key.view().key().bytes()).await,
+            Ok(Answer::Found)
+        );
+        let later = probe.call(get(written.timestamp.next()), key.view().key().bytes()).await;
+        assert!(matches!(later, Ok(Answer::Failed(it)) if it.kind == FailureKind::Unavailable));
+        a.kill();
+        assert_holds(client.get_with("k", read_at(Level::One)).await, "v2");
+    });
+}
+
+#[test]
+fn a_node_a_year_ahead_neither_stamps_nor_expires_nor_closes() {
+    scenario(5, async |bed| {
+        let ([a, b, _], client) = three_nodes(bed).await;
+        let timestamp = Timestamp(b.machine().wall_micros());
+        let expiry = Some(Timestamp(timestamp.0 + 3_600_000_000));
+        let session =
+            RowFields { table: TABLE, key: b"session", timestamp, expiry, ..Default::default() }
+                .encode()
+                .unwrap();
+        let write = Operation::Write { level: Some(Level::All), stamping: Stamping::Fresh };
+        assert_eq!(
+            bed.probe(&b).await.call(write.clone(), session.view().bytes()).await,
+            Ok(Answer::Done)
+        );
+        bed.world.sleep(2 * SECOND).await;
+
+        a.machine().set_clock_skew(365 * 86_400_000_000);
+        let (mut probe, get) =
+            (bed.probe(&a).await, Operation::Get { level: None, at_least: timestamp });
+        for answer in [
+            probe.call(write, row(&a, "k", b"ahead").view().bytes()).await,
+            probe.call(get, session.view().key().bytes()).await,
+        ] {
+            assert!(matches!(answer, Ok(Answer::Failed(it)) if it.message.contains("clock")));
+        }
+        assert!(client.status().await.unwrap().warnings.concat().contains("set the clocks right"));
+        for job in [Request::Repair, Request::Compact] {
+            assert_eq!(bed.on_every_node(&client, job).await.len(), 3);
+        }
+        a.machine().set_clock_skew(0);
+        client.put_with("k", "past", stamped(EARLY, Level::All)).await.unwrap();
+        assert_holds(client.get_with("session", read_at(Level::All)).await, "");
     });
 }

@@ -3,9 +3,8 @@
 use std::cell::RefCell;
 use std::path::PathBuf;
 
-use futures_lite::future::or;
+use futures_lite::future::{or, zip};
 use futures_util::future::join_all;
-use ringkv_client::core::Request;
 use ringkv_client::{GetOptions, Level};
 use ringkv_engine::Options;
 use ringkv_sim::{Client, Node};
@@ -84,7 +83,7 @@ fn acknowledged_writes_survive_a_power_cut_of_every_node_whose_torn_tails_are_no
 #[test]
 fn damage_in_mid_log_is_not_taken_for_a_torn_tail() {
     scenario(5, async |bed| {
-        let ([a, b, c], client) = three_nodes(bed).await;
+        let ([a, b, c], client) = three_nodes_with(bed, without_hints).await;
         // With room for all the writes in the log.
         a.config().engine = Options::with_memory(64 << 20);
         a.stop().await;
@@ -95,8 +94,8 @@ fn damage_in_mid_log_is_not_taken_for_a_torn_tail() {
         a.kill();
         let [(path, offset)] = &find(&a, &value(50))[..] else { panic!("it is in the log alone") };
         a.machine().drive().flip_bit(path, *offset, 0);
-        bed.heal().await;
         b.stop().await;
+        assert_eq!(zip(a.serve(), c.serve()).await, (Ok(()), Ok(())));
         assert!(assert_none_is_wrong(&client, GetOptions::default()).await > 0);
 
         b.serve().await.unwrap();
@@ -105,7 +104,7 @@ fn damage_in_mid_log_is_not_taken_for_a_torn_tail() {
 }
 
 #[test]
-fn what_one_replica_has_lost_to_corruption_is_served_by_the_others() {
+fn what_one_replica_has_lost_to_corruption_is_served_by_the_others_and_healed() {
     let noticed = scenario(60, async |bed| {
         let ([a, b, _], client) = three_nodes(bed).await;
         fill(&client, Level::All).await;
@@ -120,7 +119,8 @@ fn what_one_replica_has_lost_to_corruption_is_served_by_the_others() {
             true => drive.remove_file(path),
             false => drive.flip_bit(path, random.within(0..=used) as u64, 3),
         }
-        if let Err(error) = a.serve().await {
+        let started = a.serve().await;
+        if let Err(error) = &started {
             assert!(error.contains(path.to_str().unwrap()), "{path:?} is not named in: {error}");
         }
 
@@ -129,6 +129,10 @@ fn what_one_replica_has_lost_to_corruption_is_served_by_the_others() {
         let errors = assert_none_is_wrong(&client, own_copy).await;
         b.kill();
         assert_none_is_wrong(&client, GetOptions::default()).await;
+        b.serve().await.unwrap();
+        for number in (0..KEYS).filter(|_| started.is_ok()) {
+            assert_converges(bed, &client, ("default", &key(number)), Some(&value(number))).await;
+        }
         (1..KEYS).contains(&errors)
     });
     assert_reached(noticed);

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 
 use futures_lite::future::zip;
 use futures_util::future::join_all;
-use ringkv_client::core::Request;
 use ringkv_client::{ErrorKind, GetOptions, TableSpec, WriteOptions};
 use ringkv_env::Core;
 use ringkv_sim::{Fault, Nemesis, Probe};

@@ -11,7 +11,7 @@ use crate::*;
 const LATENCY_MAX: Duration = Duration::from_millis(20);
 /// A client must first notice that the node which it chose is silent.
 const FAILOVER_MAX: Duration = Duration::from_millis(150);
-const GET: Operation = Operation::Get { level: None };
+const GET: Operation = Operation::Get { level: None, at_least: Timestamp(0) };
 const PUT: Operation = Operation::Write { level: None, stamping: Stamping::Fresh };
 const MIB: usize = 1 << 20;
 
@@ -108,10 +108,11 @@ fn a_client_does_not_wait_for_a_coordinator_that_is_cut_off_from_its_peers() {
 /// offers to one node, and that the cluster serves at ALL afterwards.
 fn assert_bounded(load: impl AsyncFn(&Testbed<'_>, [Node; 3]) -> usize + Sync) {
     const GROWTH_BYTES_MAX: u64 = 24 * MIB as u64;
+    let few_hints = |config: &mut Config| config.hint_quota_bytes = 2 * MIB as u64;
     for_seeds(2, |seed| {
         let world = World::new(seed);
         let bed = Testbed::new(&world);
-        let (nodes, client) = world.block_on(three_nodes(&bed));
+        let (nodes, client) = world.block_on(three_nodes_with(&bed, few_hints));
         let mut offered_bytes = 0;
         let growth = measure(|| offered_bytes = world.block_on(load(&bed, nodes))).bytes_max;
         println!("{offered_bytes} bytes were offered, and the heap grew by {growth}");

@@ -1,15 +1,20 @@
 //! The cluster's promises, held against the real server and client in virtual time.
 
 mod consistency;
+mod deletes;
 mod durability;
 mod epochs;
+mod gossip;
+mod healing;
 mod joins;
 mod load;
 mod random_faults;
 
 use std::time::Duration;
 
+use ringkv_client::core::Request;
 use ringkv_client::{Error, ErrorKind, GetOptions, Level, WriteOptions};
+use ringkv_server::Config;
 use ringkv_sim::{Client, Node, Testbed, for_seeds, is_replay};
 use ringkv_sim_world::World;
 use ringkv_wire::{Row, RowFields, TableId, Timestamp};
@@ -33,7 +38,46 @@ fn assert_reached(seeds: impl IntoIterator<Item = bool>) {
 }
 
 async fn three_nodes(bed: &Testbed<'_>) -> ([Node; 3], Client) {
-    let nodes = bed.form(3).await;
+    three_nodes_with(bed, |_| ()).await
+}
+
+fn without_hints(config: &mut Config) {
+    config.hint_window = Duration::ZERO;
+}
+
+/// Cuts `node` off from every other node. Clients still reach it.
+fn isolate(bed: &Testbed<'_>, node: &Node) {
+    let others = bed.nodes().into_iter().filter(|other| other.id() != node.id());
+    let others = Vec::from_iter(others.map(|other| other.machine().clone()));
+    bed.world.network().partition(&[node.machine().clone()], &others);
+}
+
+/// The key's replicas in the default table, and the other nodes.
+async fn owners_and_others(
+    bed: &Testbed<'_>,
+    client: &Client,
+    key: &str,
+) -> (Vec<Node>, Vec<Node>) {
+    let replicas = client.replicas("default", key.as_bytes()).await.unwrap();
+    bed.nodes().into_iter().partition(|node| replicas.contains(&node.id()))
+}
+
+/// Waits until each replica holds `value`, with no read that would repair it.
+async fn assert_converges(
+    bed: &Testbed<'_>,
+    client: &Client,
+    (table, key): (&str, &str),
+    value: Option<&str>,
+) {
+    let look = async || match client.agreed(table, key.as_bytes()).await? {
+        held if held.as_ref().map(|it| &it.value[..]) == value.map(str::as_bytes) => Ok(()),
+        held => Err(format!("{key} is {held:?}")),
+    };
+    bed.eventually(30 * SECOND, look).await.unwrap();
+}
+
+async fn three_nodes_with(bed: &Testbed<'_>, adjust: impl Fn(&mut Config)) -> ([Node; 3], Client) {
+    let nodes = bed.form_with(3, adjust).await;
     (std::array::from_fn(|index| nodes[index].clone()), bed.client())
 }
 

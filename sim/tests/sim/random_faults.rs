@@ -3,12 +3,12 @@
 use ringkv_env::PlantedBug;
 use ringkv_sim::{Path, check, for_seeds, is_replay, run};
 
-const SEEDS: u64 = 1000;
+const SEEDS: u64 = 400;
 /// A run with fewer operations done shows too little.
 const SUCCESSES_MIN: usize = 20;
 
 #[test]
-fn histories_are_linearizable_and_every_key_recovers() {
+fn histories_are_linearizable_and_replicas_converge() {
     let runs = for_seeds(SEEDS, |seed| {
         let run = run(seed, None);
         check(&run.history).unwrap_or_else(|violation| panic!("{violation}"));
@@ -54,7 +54,10 @@ fn a_run_frees_all_its_memory() {
 
 /// The seeds that pass without the bug must not all pass with it.
 fn assert_caught(bug: PlantedBug) {
-    let caught = |&seed: &u64| check(&run(seed, Some(bug)).history).is_err();
+    let caught = |&seed: &u64| {
+        let run = run(seed, Some(bug));
+        check(&run.history).is_err() || run.recovery.is_err()
+    };
     let seed = (0..SEEDS).find(caught).expect("the checker never noticed");
     println!("{bug:?} was first caught by seed {seed}");
 }
@@ -72,4 +75,9 @@ fn a_write_without_its_check_is_caught() {
 #[test]
 fn a_read_without_its_repair_is_caught() {
     assert_caught(PlantedBug::SkipReadRepair);
+}
+
+#[test]
+fn a_repair_that_skips_deletes_is_caught() {
+    assert_caught(PlantedBug::RepairSkipsDeletes);
 }

@@ -195,10 +195,19 @@ impl<'a> RowRef<'a> {
         self.terms_and_value().1
     }
 
-    /// Whether a reader sees it. The clock is read only for a row that expires.
+    /// Whether a reader sees it.
     #[inline]
-    pub fn is_live(self, now: impl FnOnce() -> Timestamp) -> bool {
-        self.kind() == Kind::Value && self.expiry().is_none_or(|expiry| now() < expiry)
+    pub fn is_live(self, now: Timestamp) -> bool {
+        self.kind() == Kind::Value && self.expiry().is_none_or(|expiry| now < expiry)
+    }
+
+    /// From when on it only hides older versions, if ever.
+    #[inline]
+    pub fn dead_since(self) -> Option<Timestamp> {
+        match self.kind() {
+            Kind::Tombstone => Some(self.timestamp()),
+            Kind::Value => self.expiry().map(|expiry| expiry.max(self.timestamp())),
+        }
     }
 
     pub fn digest(self) -> Digest {
@@ -218,6 +227,13 @@ impl<'a> RowRef<'a> {
 }
 
 impl Row {
+    /// The delete of `key`, which wins over every value up to `timestamp`.
+    pub fn tombstone(key: KeyRef<'_>, timestamp: Timestamp) -> Self {
+        let (table, sort, kind) = (key.table(), key.sort(), Kind::Tombstone);
+        let fields = RowFields { table, sort, timestamp, kind, ..RowFields::default() };
+        RowFields { key: key.partition(), ..fields }.encode().expect("the key was checked")
+    }
+
     #[inline]
     pub fn parse(bytes: Bytes) -> Result<Self, RowError> {
         RowRef::parse(&bytes)?;

@@ -47,8 +47,8 @@ fn limits_are_inclusive() {
 #[test]
 fn a_row_is_live_until_its_expiry() {
     let row = ROW.encode().unwrap();
-    assert!(row.view().is_live(|| Timestamp(0x0303)));
-    assert!(!row.view().is_live(|| Timestamp(0x0304)));
+    assert!(row.view().is_live(Timestamp(0x0303)));
+    assert!(!row.view().is_live(Timestamp(0x0304)));
 }
 
 fn version() -> impl Strategy<Value = Row> {

@@ -18,6 +18,10 @@ fn two_attempts(script: &mut Script) -> (Asked, Asked) {
     (first, second)
 }
 
+fn written(timestamp: Timestamp) -> Result<Output, crate::Error> {
+    Ok(Output::Written(crate::Receipt { timestamp, sloppy: false }))
+}
+
 #[test]
 fn stamps_rise_though_the_wall_clock_stands_or_goes_back() {
     let mut script = Script::new(3);
@@ -27,7 +31,7 @@ fn stamps_rise_though_the_wall_clock_stands_or_goes_back() {
         script.put();
         let (stamping, stamp) = script.answer_next(Answer::Done).stamp();
         assert!(stamping == Stamping::Fresh && stamp > last);
-        assert_eq!(script.result(), Ok(Output::Written(stamp)));
+        assert_eq!(script.result(), written(stamp));
         last = stamp;
     }
 }
@@ -40,7 +44,7 @@ fn a_stale_write_is_raised_above_the_highest_and_so_are_later_ones() {
     script.answer(&first, stale(&first));
     let raised = Timestamp(first.stamp().1.0 + 1001);
     assert_eq!(script.answer_next(Answer::Done).stamp(), (Stamping::Raised, raised));
-    assert_eq!(script.result(), Ok(Output::Written(raised)));
+    assert_eq!(script.result(), written(raised));
     script.put();
     assert!(script.next().stamp().1 > raised);
 }
@@ -64,7 +68,7 @@ fn a_raised_write_stays_raised_under_its_stamp() {
     script.answer(&first, stale(&first));
     let raised = script.answer_next(failed(FailureKind::Unknown));
     assert_eq!(script.answer_next(Answer::Done).stamp(), raised.stamp());
-    assert_eq!(script.result(), Ok(Output::Written(raised.stamp().1)));
+    assert_eq!(script.result(), written(raised.stamp().1));
 }
 
 #[test]
@@ -142,7 +146,7 @@ fn stale_waits_for_an_outstanding_attempt_which_may_say_done() {
     script.answer(&second, stale(&second));
     script.pass(ms(500));
     script.answer(&first, Answer::Done);
-    assert_eq!(script.result(), Ok(Output::Written(first.stamp().1)));
+    assert_eq!(script.result(), written(first.stamp().1));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytesize::ByteSize;
 use clap::{Args, FromArgMatches, ValueEnum};
 use ringkv_engine::{Compaction, SyncMode};
-use ringkv_server::{Config, Join, Listen, MEMORY_PER_SHARD_BYTES_MIN};
+use ringkv_server::{Config, DailyWindow, Join, Listen, MEMORY_PER_SHARD_BYTES_MIN};
 use ringkv_wire::limits::SHARDS_MAX;
 
 const DIR_DEFAULT: &str = "ringkv-data";
@@ -42,6 +42,18 @@ pub(crate) struct Settings {
     /// How far a write's timestamp may be from this node's clock [default: 5s]
     #[arg(long, value_name = "DURATION")]
     max_clock_skew: Option<humantime::Duration>,
+    /// How long to keep writes for a node that is away; 0s leaves them to repair [default: 3h]
+    #[arg(long, value_name = "DURATION")]
+    hint_window: Option<humantime::Duration>,
+    /// The disk space for writes kept for other nodes [default: 16GiB]
+    #[arg(long, value_name = "SIZE")]
+    hint_quota: Option<ByteSize>,
+    /// How often replicas are compared [default: 24h]
+    #[arg(long, value_name = "DURATION")]
+    repair_interval: Option<humantime::Duration>,
+    /// The hours in UTC for routine repairs, such as 01:00-05:00 [default: any]
+    #[arg(long, value_name = "FROM-TO")]
+    repair_window: Option<DailyWindow>,
     /// Where clients reach this node [default: the --listen address]
     #[arg(long, value_name = "ADDR", value_parser = address)]
     advertise: Option<SocketAddr>,
@@ -95,6 +107,10 @@ impl Settings {
             sync: self.sync.or(file.sync),
             compaction: self.compaction.or(file.compaction),
             max_clock_skew: self.max_clock_skew.or(file.max_clock_skew),
+            hint_window: self.hint_window.or(file.hint_window),
+            hint_quota: self.hint_quota.or(file.hint_quota),
+            repair_interval: self.repair_interval.or(file.repair_interval),
+            repair_window: self.repair_window.or(file.repair_window),
             advertise: self.advertise.or(file.advertise),
             peer_listen: self.peer_listen.or(file.peer_listen),
             peer_advertise: self.peer_advertise.or(file.peer_advertise),
@@ -161,6 +177,11 @@ impl Settings {
             );
             config.max_clock_skew = skew.into();
         }
+        config.hint_window = self.hint_window.map_or(config.hint_window, Into::into);
+        config.hint_quota_bytes = self.hint_quota.map_or(config.hint_quota_bytes, |size| size.0);
+        config.repair_interval = self.repair_interval.map_or(config.repair_interval, Into::into);
+        ensure!(config.repair_interval.as_secs() >= 1, "--repair-interval must be at least 1s");
+        config.repair_window = self.repair_window;
         if let Some(SyncChoice::Periodic) = self.sync {
             config.engine.sync = SyncMode::Periodic;
         }

@@ -1,10 +1,12 @@
 //! Turning one client request into calls on a row's replicas. Native and HTTP requests meet here.
 //!
-//! `read` and `write` hold the protocols, over the two ways of calling replicas in `quorum`.
+//! `read` and `write` hold the protocols, over two ways to call replicas: `gather` asks as few as it
+//! can, and `store` tells them all.
 
-mod quorum;
+mod gather;
 mod read;
 mod round;
+mod store;
 mod write;
 
 use std::rc::Rc;
@@ -14,11 +16,11 @@ use ringkv_env::{Env, Permit};
 use ringkv_wire::message::{Failure, FailureKind};
 use ringkv_wire::{Epoch, KeyRef, Level, NodeId, Replicas, Slice};
 
-pub(super) use self::quorum::Pace;
+pub(super) use self::gather::Pace;
 use super::Shard;
-use super::outcome::MemberIndex;
 use super::peers::Routes;
 use crate::error::{invalid, overloaded, unavailable};
+use crate::view::MemberIndex;
 
 /// What a request costs beside its key or row: its task, timers and calls.
 const REQUEST_BYTES: usize = 1024;
@@ -38,6 +40,8 @@ pub(super) struct Plan<E: Env> {
     replicas: Replicas,
     /// How many of them must answer.
     needed: usize,
+    /// Whether stand-ins count toward a write.
+    is_sloppy: bool,
     /// The replica that is this very shard, if one is.
     local: Option<MemberIndex>,
 }
@@ -56,6 +60,7 @@ impl<E: Env> Shard<E> {
     #[inline]
     pub(super) fn plan(&self, key: KeyRef<'_>, source: Source) -> Result<Plan<E>, Failure> {
         key.verify_token()?;
+        self.note_request();
         let routes = self.routes();
         let cluster = &routes.view.cluster;
         let table = cluster.table(key.table()).ok_or_else(|| {
@@ -67,13 +72,14 @@ impl<E: Env> Shard<E> {
         let slice = key.token().slice();
         let mut replicas = routes.view.ring.replicas(slice, table.spec.replicas);
 
-        let needed = match source {
-            Source::Level(level) => level.unwrap_or(table.spec.consistency).needed(replicas.len()),
+        let level = match source {
+            Source::Level(level) => level.unwrap_or(table.spec.consistency),
             Source::Replica(node) => {
                 replicas.retain(|member| cluster.members[usize::from(*member)].id == node);
-                1
+                Level::One
             }
         };
+        let (needed, is_sloppy) = (level.needed(replicas.len()), level == Level::SloppyQuorum);
         if !(1..=replicas.len()).contains(&needed) {
             return Err(match source {
                 Source::Replica(node) => invalid(format!(
@@ -91,7 +97,7 @@ impl<E: Env> Shard<E> {
         }
 
         let is_here = |me: &u16| replicas.contains(me) && slice.shard(self.shards) == self.index;
-        Ok(Plan { local: routes.me.filter(is_here), routes, slice, replicas, needed })
+        Ok(Plan { local: routes.me.filter(is_here), routes, slice, replicas, needed, is_sloppy })
     }
 
     /// Finds room for a request that has to wait, and gives its deadline.

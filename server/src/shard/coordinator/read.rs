@@ -9,12 +9,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ringkv_env::{Env, PlantedBug};
-use ringkv_wire::message::{Failure, FailureKind};
+use ringkv_wire::message::{Failure, Health};
 use ringkv_wire::peer::ReplicaOperation::{Digest, Read};
 use ringkv_wire::{KeyRef, Replicas, Row, Timestamp};
 
 use super::Plan;
-use super::quorum::{Answers, Questions};
+use super::gather::{Answers, Questions};
+use super::store::Delivery;
+use crate::error::unavailable;
 use crate::shard::Shard;
 use crate::shard::outcome::Outcome;
 
@@ -52,6 +54,11 @@ fn judge(answers: &Answers) -> Option<Verdict> {
     Some(Verdict { newest, holders })
 }
 
+#[inline]
+fn timestamp_of(row: &Option<Row>) -> Timestamp {
+    row.as_ref().map(|row| row.view().timestamp()).unwrap_or_default()
+}
+
 impl<E: Env> Shard<E> {
     /// The answer to a get that needs only this shard's memory, with no task and no clock read.
     #[inline]
@@ -59,25 +66,41 @@ impl<E: Env> Shard<E> {
         &self,
         plan: &Plan<E>,
         key: KeyRef<'_>,
+        at_least: Timestamp,
     ) -> Option<Option<Row>> {
-        if plan.needed > 1 || plan.local.is_none() || self.may_serve(plan.epoch(), key).is_err() {
+        let local = plan.local.filter(|_| plan.needed == 1)?;
+        if plan.routes.peer(local).health() != Health::Healthy {
             return None;
         }
-        self.engine.get_cached(key).map(|held| self.if_live(held))
+        self.may_serve(plan.epoch(), key).ok()?;
+        let held = self.engine.get_cached(key).filter(|held| timestamp_of(held) >= at_least)?;
+        self.if_live(held).ok()
     }
 
+    /// Asks one more replica at a time, until it has a version at or above `at_least`.
     pub(in crate::shard) async fn get(
         self: &Rc<Self>,
         plan: &Plan<E>,
         key: KeyRef<'_>,
+        at_least: Timestamp,
         deadline: Duration,
     ) -> Result<Option<Row>, Failure> {
-        Ok(self.if_live(self.read(plan, key, plan.needed, deadline).await?))
+        for needed in plan.needed..=plan.replicas.len() {
+            let held = self.read(plan, key, needed, deadline).await?;
+            let may_be_purged =
+                || needed >= plan.quorum() && at_least < self.open_from(key.table());
+            if timestamp_of(&held) >= at_least || held.is_none() && may_be_purged() {
+                return self.if_live(held);
+            }
+        }
+        Err(unavailable(format!("no replica has a version at or above timestamp {at_least} yet")))
     }
 
     #[inline]
-    fn if_live(&self, row: Option<Row>) -> Option<Row> {
-        row.filter(|row| row.view().is_live(|| Timestamp(self.env.wall_micros())))
+    fn if_live(&self, row: Option<Row>) -> Result<Option<Row>, Failure> {
+        let expires = row.as_ref().is_some_and(|row| row.view().expiry().is_some());
+        let now = if expires { self.trusted_time()? } else { Timestamp::default() };
+        Ok(row.filter(|row| row.view().is_live(now)))
     }
 
     /// The newest version, which may be a tombstone, once `needed` replicas hold it.
@@ -96,16 +119,18 @@ impl<E: Env> Shard<E> {
             }
         }
         let Verdict { newest, holders } =
-            verdict.ok_or_else(|| crate::error::unavailable("a replica withheld its row"))?;
+            verdict.ok_or_else(|| unavailable("a replica withheld its row"))?;
 
         if let Some(row) = &newest
             && holders.len() < needed
             && !self.env.has_bug(PlantedBug::SkipReadRepair)
         {
-            let repair = self.store(plan, row.view(), &holders, needed, deadline).await;
+            let repair = self
+                .store(plan, row, Delivery::Found { holders: &holders, needed }, deadline)
+                .await;
             repair.map_err(|failure| {
                 let message = format!("the replicas differ and could not be repaired: {failure}");
-                Failure::new(FailureKind::Unavailable, message)
+                unavailable(message)
             })?;
         }
         Ok(newest)

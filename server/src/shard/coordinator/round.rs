@@ -9,12 +9,15 @@ use std::time::Duration;
 
 use ringkv_engine::Commit;
 use ringkv_env::{Class, Env};
+use ringkv_wire::Row;
+use ringkv_wire::message::{Failure, FailureKind};
 use ringkv_wire::peer::{ReplicaOperation, ReplicaRequest};
 
 use super::Plan;
 use crate::shard::Shard;
-use crate::shard::outcome::{Caller, Inbox, MemberIndex, Outcome};
+use crate::shard::outcome::{Callee, Caller, Inbox, Outcome};
 use crate::shard::replica::{Started, committed};
+use crate::view::MemberIndex;
 
 pub(super) struct Round<'a, E: Env> {
     shard: &'a Rc<Shard<E>>,
@@ -30,6 +33,22 @@ enum Local {
     Nothing,
     Answered(MemberIndex, Outcome),
     Committing(MemberIndex, Commit),
+}
+
+/// Explains a round that fell short, by the last replica that said why.
+#[cold]
+pub(super) fn shortfall(
+    got: usize,
+    needed: usize,
+    verb: &str,
+    cause: Option<Box<Failure>>,
+) -> Failure {
+    let kind = match cause.as_ref().map(|cause| cause.kind) {
+        Some(FailureKind::Overloaded) => FailureKind::Overloaded,
+        _ => FailureKind::Unavailable,
+    };
+    let cause = cause.map_or_else(|| "the time ran out".to_owned(), |cause| cause.message);
+    Failure::new(kind, format!("{got} of the {needed} replicas needed {verb}: {cause}"))
 }
 
 impl<'a, E: Env> Round<'a, E> {
@@ -49,21 +68,35 @@ impl<'a, E: Env> Round<'a, E> {
         let request = ReplicaRequest { epoch: plan.epoch(), operation };
         self.unanswered += 1;
         if plan.local != Some(member) {
-            return plan.routes.peer(member).call(plan.slice, request, body, self.caller(member));
+            let caller = self.caller(member, operation);
+            return plan.routes.peer(member).call(plan.slice, request, body, caller);
         }
         match shard.start_replica(request, body) {
             Started::Answered(outcome) => self.local = Local::Answered(member, outcome),
             Started::Committing(commit) => self.local = Local::Committing(member, commit),
-            Started::NeedsDisk(read) => {
-                let (caller, this) = (self.caller(member), shard.clone());
-                let reading = async move { caller.answer(this.read_disk(read).await) };
+            Started::NeedsDisk(work) => {
+                let (caller, this) = (self.caller(member, operation), shard.clone());
+                let reading = async move { caller.answer(this.finish_replica(work).await) };
                 shard.env.spawn(Class::Foreground, reading);
             }
         }
     }
 
-    fn caller(&mut self, member: MemberIndex) -> Caller {
-        Caller { inbox: self.inbox.get_or_insert_default().clone(), member }
+    fn caller(&mut self, member: MemberIndex, operation: ReplicaOperation) -> Caller {
+        let is_owed = operation == ReplicaOperation::Write;
+        let owed = is_owed.then(|| self.plan.routes.view.member(member).id);
+        Caller {
+            inbox: self.inbox.get_or_insert_default().clone(),
+            callee: Callee { member, owed },
+        }
+    }
+
+    /// Ends the round. A replica that has yet to answer its write gets a hint if it fails.
+    #[inline]
+    pub(super) fn hand_off(self, row: &Row) {
+        if let Some(inbox) = self.inbox.as_ref().filter(|_| self.unanswered > 0) {
+            inbox.hand_off(self.shard.hints.clone(), row.clone());
+        }
     }
 
     /// The next outcome, or `None` at the deadline or if none is due.

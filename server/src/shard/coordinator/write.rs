@@ -11,10 +11,11 @@ use std::time::Duration;
 use ringkv_env::{Env, PlantedBug};
 use ringkv_wire::message::{Answer, Failure, Stamping};
 use ringkv_wire::peer::ReplicaOperation;
-use ringkv_wire::{RowRef, Timestamp};
+use ringkv_wire::{Row, RowRef, Timestamp};
 
 use super::Plan;
-use super::quorum::Questions;
+use super::gather::Questions;
+use super::store::Delivery;
 use crate::error::invalid;
 use crate::shard::Shard;
 use crate::shard::outcome::Outcome;
@@ -23,10 +24,11 @@ impl<E: Env> Shard<E> {
     pub(in crate::shard) async fn write(
         self: &Rc<Self>,
         plan: &Plan<E>,
-        row: RowRef<'_>,
+        owned: &Row,
         stamping: Stamping,
         deadline: Duration,
     ) -> Result<Answer, Failure> {
+        let row = owned.view();
         if row.terms().next().is_some() {
             return Err(invalid("this version of ringkv keeps no indexes, so rows take no terms"));
         }
@@ -35,6 +37,7 @@ impl<E: Env> Shard<E> {
         }
 
         let checked = match stamping {
+            _ if plan.is_sloppy => false,
             Stamping::Fresh | Stamping::Repeated => {
                 plan.needed >= plan.quorum() && !self.env.has_bug(PlantedBug::SkipCheck)
             }
@@ -42,18 +45,21 @@ impl<E: Env> Shard<E> {
             // Not to restamp it, but to tell the caller if it loses.
             Stamping::Caller => true,
         };
-        if checked && let Some(highest) = self.check(plan, row, deadline).await? {
-            if stamping != Stamping::Caller {
-                return Ok(Answer::Stale { highest });
-            }
+        let rival = if checked { self.check(plan, row, deadline).await? } else { None };
+        let age = self.require_open(row);
+        if stamping == Stamping::Caller {
             // Boxed because it is rare, and would triple the size of every write's task.
-            if Box::pin(self.is_superseded(plan, row, deadline)).await? {
+            if rival.is_some() && Box::pin(self.is_superseded(plan, row, deadline)).await? {
                 return Ok(Answer::Superseded);
             }
+            age?;
+        } else if let Some(highest) =
+            rival.max(age.err().map(|_| self.open_from(row.key().table())))
+        {
+            // A stamp that is too old may be below a delete that has been purged.
+            return Ok(Answer::Stale { highest });
         }
-
-        self.store(plan, row, &[], plan.needed, deadline).await?;
-        Ok(Answer::Done)
+        self.store(plan, owned, Delivery::New, deadline).await
     }
 
     /// This node's time, if the library must correct its clock by it.
@@ -62,16 +68,18 @@ impl<E: Env> Shard<E> {
         timestamp: Timestamp,
         stamping: Stamping,
     ) -> Result<Option<Timestamp>, Failure> {
-        let (now, tolerance) = (self.env.wall_micros(), self.max_clock_skew);
+        if stamping == Stamping::Raised {
+            return Ok(None);
+        }
+        let (now, tolerance) = (self.trusted_time()?.0, self.clocks.borrow().tolerance);
         let too_far = Duration::from_micros(timestamp.0.abs_diff(now)) > tolerance;
         match stamping {
             _ if !too_far => Ok(None),
-            Stamping::Raised => Ok(None),
             Stamping::Repeated | Stamping::Caller if timestamp.0 < now => Ok(None),
-            Stamping::Fresh | Stamping::Repeated => Ok(Some(Timestamp(now))),
             Stamping::Caller => Err(invalid(format!(
                 "timestamp {timestamp} is more than {tolerance:?} ahead of the node's clock, {now}; timestamps are microseconds since 1970"
             ))),
+            _ => Ok(Some(Timestamp(now))),
         }
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
+use hyper::header::HeaderValue;
 use hyper::{Method, Request, StatusCode};
 use percent_encoding::percent_decode_str;
 use ringkv_env::{Env, Permit};
@@ -30,6 +31,7 @@ const UPLOAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// Long enough in all to outlast a change of epoch, or the pause before a peer is dialled again.
 const RETRY_PAUSES_MS: [u64; 3] = [20, 60, 200];
 const TIMESTAMP_HEADER: &str = "ringkv-timestamp";
+const SLOPPY_HEADER: &str = "ringkv-sloppy";
 
 /// The row that a request is about.
 struct Target {
@@ -55,7 +57,7 @@ pub(super) async fn handle<E: Env>(
 
     match head.method {
         Method::GET | Method::HEAD => {
-            get(shard, target(&["table", "sort", "consistency", "replica"])?).await
+            get(shard, target(&["table", "sort", "consistency", "min-timestamp", "replica"])?).await
         }
         Method::PUT => {
             let target = write_target()?;
@@ -80,7 +82,8 @@ async fn get<E: Env>(shard: &Rc<Shard<E>>, target: Target) -> Result<Response, P
     };
 
     let (_permit, deadline) = shard.admit(encoded.len(), TIMEOUT)?;
-    let attempt = async || shard.get(&shard.plan(key, source)?, key, deadline).await;
+    let at_least = parameters.min_timestamp.unwrap_or_default();
+    let attempt = async || shard.get(&shard.plan(key, source)?, key, at_least, deadline).await;
     let row = retrying(shard, deadline, attempt).await?;
     let row = row.ok_or_else(|| Problem::not_found("no such key"))?;
 
@@ -120,25 +123,29 @@ async fn write<E: Env>(
         Some(timestamp) => (Stamping::Caller, timestamp),
         None => (Stamping::Fresh, Timestamp(shard.env.wall_micros())),
     };
-    loop {
+    let is_sloppy = loop {
         let (table, sort) = (*table, &parameters.sort);
         let row = RowFields { table, key, sort, timestamp, kind, value, ..Default::default() }
             .encode()?;
         let attempt = async || {
             let plan = shard.plan(row.view().key(), Source::Level(parameters.consistency))?;
-            shard.write(&plan, row.view(), stamping, deadline).await
+            shard.write(&plan, &row, stamping, deadline).await
         };
         match retrying(shard, deadline, attempt).await? {
-            Answer::Done => break,
-            // A raised stamp is not checked, so this happens once at most.
+            Answer::Done => break false,
+            Answer::Sloppy => break true,
+            // A raised stamp is not checked, so this does not go on.
             Answer::Stale { highest } => (stamping, timestamp) = (Stamping::Raised, highest.next()),
             Answer::Superseded => return Err(Problem::superseded()),
             _ => return Err(unavailable("the node's clock jumped; try again").into()),
         }
-    }
+    };
 
     let mut response = Response::new(Full::default());
     *response.status_mut() = StatusCode::NO_CONTENT;
+    if is_sloppy {
+        response.headers_mut().insert(SLOPPY_HEADER, HeaderValue::from_static("true"));
+    }
     response.headers_mut().insert(TIMESTAMP_HEADER, timestamp.0.into());
     Ok(response)
 }

@@ -11,6 +11,7 @@ pub(super) struct Parameters {
     pub(super) sort: Vec<u8>,
     pub(super) consistency: Option<Level>,
     pub(super) timestamp: Option<Timestamp>,
+    pub(super) min_timestamp: Option<Timestamp>,
     pub(super) replica: Option<String>,
 }
 
@@ -31,24 +32,28 @@ impl Parameters {
             seen.push(name);
             parameters.set(name, percent_decode_str(&value.replace('+', " ")).collect())?;
         }
-        if parameters.replica.is_some() && parameters.consistency.is_some() {
-            return Err(Problem::invalid("replica reads one copy, so it takes no consistency"));
+        let names_more = parameters.consistency.is_some() || parameters.min_timestamp.is_some();
+        if parameters.replica.is_some() && names_more {
+            return Err(Problem::invalid(
+                "replica reads one copy, so it takes no consistency or min-timestamp",
+            ));
         }
         Ok(parameters)
     }
 
     fn set(&mut self, name: &str, value: Vec<u8>) -> Result<(), Problem> {
         let text = || String::from_utf8_lossy(&value).into_owned();
+        let timestamp = || {
+            text().parse().map(Timestamp).map_err(|_| {
+                Problem::invalid(format!("{name} is a whole number of microseconds since 1970"))
+            })
+        };
         match name {
             "table" => self.table = Some(text()),
             "replica" => self.replica = Some(text()),
             "consistency" => self.consistency = Some(text().parse().map_err(Problem::invalid)?),
-            "timestamp" => {
-                let micros = text().parse().map_err(|_| {
-                    Problem::invalid("timestamp is a whole number of microseconds since 1970")
-                })?;
-                self.timestamp = Some(Timestamp(micros));
-            }
+            "timestamp" => self.timestamp = Some(timestamp()?),
+            "min-timestamp" => self.min_timestamp = Some(timestamp()?),
             "sort" => self.sort = value,
             _ => unreachable!("{name} is allowed but not read"),
         }

@@ -5,15 +5,17 @@
 mod link;
 mod peer;
 
+use std::iter::zip;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use ringkv_env::{Env, Tasks};
+use ringkv_wire::NodeId;
+use ringkv_wire::message::Health;
 
 use self::peer::Peer;
-use super::outcome::MemberIndex;
 use crate::transport::Identity;
-use crate::view::View;
+use crate::view::{MemberIndex, View};
 
 /// What all of a shard's links share.
 pub(super) struct Dialler<E> {
@@ -57,17 +59,28 @@ impl<E: Env> Routes<E> {
 
     fn reusing(known: &[Rc<Peer<E>>], dialler: Rc<Dialler<E>>, view: Arc<View>) -> Self {
         let members = &view.cluster.members;
-        let me = members.iter().position(|member| member.id == dialler.identity.node);
+        let me = view.place_of(dialler.identity.node);
         let peers = members.iter().map(|member| {
             let reused = known.iter().find(|peer| peer.leads_to(member)).cloned();
             reused.unwrap_or_else(|| Peer::new(dialler.clone(), member.clone()))
         });
-        Self { me: me.map(|index| index as MemberIndex), peers: peers.collect(), dialler, view }
+        Self { me, peers: peers.collect(), dialler, view }
     }
 
     #[inline]
     pub(super) fn peer(&self, member: MemberIndex) -> &Rc<Peer<E>> {
         &self.peers[usize::from(member)]
+    }
+
+    /// A list from another epoch is used as far as it fits. The next will soon come.
+    pub(super) fn set_healths(&self, healths: &[(NodeId, Health)]) {
+        for ((peer, member), &(id, health)) in
+            zip(zip(&self.peers, &self.view.cluster.members), healths)
+        {
+            if member.id == id {
+                peer.health.set(health);
+            }
+        }
     }
 
     pub(super) fn link_tasks(&self) -> &Tasks {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ringkv_env::{Class, Env};
-use ringkv_wire::message::Failure;
+use ringkv_wire::message::{Failure, Health};
 use ringkv_wire::peer::ReplicaRequest;
 use ringkv_wire::{Member, Slice};
 
@@ -27,6 +27,7 @@ const QUEUED_CALL_BYTES: usize = 256;
 pub(in crate::shard) struct Peer<E: Env> {
     dialler: Rc<Dialler<E>>,
     member: Member,
+    pub(super) health: Cell<Health>,
     /// From its last handshake. A restart may change it.
     shards: Cell<u16>,
     slots: RefCell<BTreeMap<u16, Slot<E::Socket>>>,
@@ -50,16 +51,25 @@ struct QueuedCall {
 impl<E: Env> Peer<E> {
     pub(super) fn new(dialler: Rc<Dialler<E>>, member: Member) -> Rc<Self> {
         let (slots, unreachable, shunned_until) = Default::default();
-        Rc::new(Self { dialler, member, shards: Cell::new(1), slots, unreachable, shunned_until })
+        let (health, shards) = (Cell::new(Health::Healthy), Cell::new(1));
+        Rc::new(Self { dialler, member, health, shards, slots, unreachable, shunned_until })
     }
 
     pub(super) fn leads_to(&self, member: &Member) -> bool {
         (self.member.id, self.member.peer_address) == (member.id, member.peer_address)
     }
 
-    /// Whether it has lately been unreachable or slow.
-    pub(in crate::shard) fn is_doubtful(&self, now: Duration) -> bool {
-        now < self.shunned_until.get() || self.unreachable.borrow().is_some()
+    #[inline]
+    pub(in crate::shard) fn health(&self) -> Health {
+        self.health.get()
+    }
+
+    /// Its health, or at best SUSPECTED if this shard has lately found it unreachable or slow.
+    pub(in crate::shard) fn standing(&self, now: Duration) -> Health {
+        match now < self.shunned_until.get() || self.unreachable.borrow().is_some() {
+            true => self.health().max(Health::Suspected),
+            false => self.health(),
+        }
     }
 
     pub(in crate::shard) fn shun(&self, now: Duration) {

@@ -1,19 +1,20 @@
-//! The two ways to call replicas: `gather` asks as few as it can, and `store` tells them all.
+//! Getting answers from as few replicas as will do.
 
 use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
 use ringkv_env::{Env, Permit};
-use ringkv_wire::message::{Failure, FailureKind};
+use ringkv_wire::message::Failure;
 use ringkv_wire::peer::ReplicaOperation;
-use ringkv_wire::{KeyRef, Replicas, RowRef};
+use ringkv_wire::{KeyRef, Replicas};
 use smallvec::SmallVec;
 
 use super::Plan;
-use super::round::Round;
+use super::round::{Round, shortfall};
 use crate::shard::Shard;
-use crate::shard::outcome::{MemberIndex, Outcome};
+use crate::shard::outcome::Outcome;
+use crate::view::MemberIndex;
 
 const HEDGE_DELAY_MIN: Duration = Duration::from_millis(1);
 const HEDGE_DELAY_MAX: Duration = Duration::from_millis(100);
@@ -36,7 +37,7 @@ impl Pace {
     }
 }
 
-/// What `gather` asks of its first choice and of the others. Stand-ins are asked the first.
+/// What `gather` asks of its first choice and of the others. Spares are asked the first.
 #[derive(Clone, Copy)]
 pub(super) struct Questions {
     pub(super) first: ReplicaOperation,
@@ -47,17 +48,6 @@ impl Questions {
     pub(super) fn same(operation: ReplicaOperation) -> Self {
         Self { first: operation, others: operation }
     }
-}
-
-/// Explains a round that fell short, by the last replica that said why.
-#[cold]
-fn shortfall(got: usize, needed: usize, verb: &str, cause: Option<Box<Failure>>) -> Failure {
-    let kind = match cause.as_ref().map(|cause| cause.kind) {
-        Some(FailureKind::Overloaded) => FailureKind::Overloaded,
-        _ => FailureKind::Unavailable,
-    };
-    let cause = cause.map_or_else(|| "the time ran out".to_owned(), |cause| cause.message);
-    Failure::new(kind, format!("{got} of the {needed} replicas needed {verb}: {cause}"))
 }
 
 impl<E: Env> Shard<E> {
@@ -120,51 +110,13 @@ impl<E: Env> Shard<E> {
         Ok(answers)
     }
 
-    /// Sound replicas before doubtful ones, then this shard, then the least busy.
+    /// The healthiest first, then this shard, then the least busy.
     fn best_first(&self, plan: &Plan<E>, now: Duration) -> Replicas {
         let mut order = plan.replicas.clone();
         order.sort_by_key(|&member| {
             let peer = plan.routes.peer(member);
-            (peer.is_doubtful(now), plan.local != Some(member), peer.backlog(plan.slice))
+            (peer.standing(now), plan.local != Some(member), peer.backlog(plan.slice))
         });
         order
-    }
-
-    /// Sends `row` to every replica but its `holders`, and waits until `needed` have it in all.
-    /// The failure is `Unknown` unless every recipient declined.
-    pub(super) async fn store(
-        self: &Rc<Self>,
-        plan: &Plan<E>,
-        row: RowRef<'_>,
-        holders: &[MemberIndex],
-        needed: usize,
-        deadline: Duration,
-    ) -> Result<(), Failure> {
-        let mut round = Round::new(self, plan, row.bytes());
-        for &member in plan.replicas.iter().filter(|member| !holders.contains(member)) {
-            round.ask(member, ReplicaOperation::Write);
-        }
-
-        let (mut stored, mut may_appear, mut cause) = (holders.len(), false, None);
-        // Once it cannot succeed, it waits on only for the chance of a clean refusal.
-        while stored < needed && !(may_appear && stored + round.unanswered() < needed) {
-            match round.next(deadline).await {
-                Some((_, Outcome::Stored)) => (stored, may_appear) = (stored + 1, true),
-                Some((_, Outcome::Failed(failure))) => {
-                    may_appear |= failure.kind == FailureKind::Unknown;
-                    cause = Some(failure);
-                }
-                Some(_) => may_appear = true,
-                None => break,
-            }
-        }
-        if stored >= needed {
-            return Ok(());
-        }
-        let mut failure = shortfall(stored, needed, "stored the row", cause);
-        if may_appear || round.unanswered() > 0 {
-            failure.kind = FailureKind::Unknown;
-        }
-        Err(failure)
     }
 }

@@ -1,5 +1,8 @@
-//! Committed rows that no table holds yet, in hash tables. They are sorted only when flushed.
+//! Committed rows that no table holds yet, in hash tables. They are sorted only when needed.
 
+mod order;
+
+use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
@@ -10,6 +13,7 @@ use hashbrown::hash_table::Entry;
 use ringkv_env::Core;
 use ringkv_wire::{KeyRef, Row, RowRef};
 
+use self::order::Order;
 use crate::Options;
 use crate::cache::{HashedKey, allocated};
 use crate::log::Segment;
@@ -42,6 +46,7 @@ pub(crate) struct Source {
 
 pub(crate) struct Memtable {
     parts: Vec<HashTable<Slot>>,
+    pub order: RefCell<Order>,
     large_row_bytes: usize,
     pub segments: Vec<Source>,
     pub memory_bytes: usize,
@@ -54,6 +59,7 @@ impl Memtable {
         let parts = options.memtable_bytes.div_ceil(PART_BYTES).max(2);
         Self {
             parts: (0..parts).map(|_| HashTable::new()).collect(),
+            order: RefCell::default(),
             // Tombstones are never large.
             large_row_bytes: options.large_row_bytes.max(64),
             segments: Vec::new(),
@@ -96,7 +102,11 @@ impl Memtable {
         let slot = || Slot { row: row.to_row(), place, hash: key.hash };
         let part = key.part(self.parts.len());
         match self.parts[part].entry(key.hash, |slot| slot.holds(key), |slot| slot.hash) {
-            Entry::Vacant(vacant) => drop(vacant.insert(slot())),
+            Entry::Vacant(vacant) => {
+                vacant.insert(slot());
+                self.order.get_mut().note(key.key);
+                self.memory_bytes += Order::bytes_for(key.key);
+            }
             Entry::Occupied(mut held) if row.wins_over(held.get().row.view()) => {
                 let old = std::mem::replace(held.get_mut(), slot());
                 self.account(old.row.view(), old.place, -1);
@@ -145,8 +155,8 @@ impl Memtable {
     }
 
     pub(crate) async fn drop_slowly(self, core: &impl Core) {
-        for (count, slot) in self.parts.into_iter().flatten().enumerate() {
-            drop(slot);
+        let slots = self.parts.into_iter().flatten().map(drop);
+        for (count, ()) in slots.chain(self.order.into_inner().dismantle()).enumerate() {
             if count % 64 == 0 {
                 core.pace().await;
             }

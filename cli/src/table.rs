@@ -1,0 +1,83 @@
+//! `table`.
+
+use std::io::{self, IsTerminal, Write};
+
+use ringkv_client::blocking::Client;
+use ringkv_client::{Conflicts, Error, Table, TableSpec};
+use serde_json::{Value, json};
+
+use crate::arguments::{ConflictRule, Connection, TableCommand};
+use crate::output::{self, Outcome, columns, invalid, print_line, print_receipt};
+
+pub(crate) fn table(command: TableCommand) -> Outcome {
+    match command {
+        TableCommand::Create { name, conflicts, replicas, consistency, grace, connection } => {
+            let conflicts = match conflicts {
+                ConflictRule::Lww => Conflicts::Lww,
+            };
+            let spec = TableSpec { name, conflicts, replicas, consistency, grace: grace.into() };
+            let result = connection.client().and_then(|client| client.create_table(&spec));
+            report_change(&connection, result, format!("created table {}", spec.name))
+        }
+        TableCommand::Drop { name, yes, connection } => {
+            let result = connection.client().and_then(|client| {
+                if !yes {
+                    confirm_drop(&client, &name)?;
+                }
+                client.drop_table(&name)
+            });
+            report_change(&connection, result, format!("dropped table {name}"))
+        }
+        TableCommand::List(connection) => {
+            let tables = connection.client()?.tables()?;
+            if connection.json {
+                return print_line(json!({ "tables": tables_json(&tables) }));
+            }
+            let rows = tables.into_iter().map(|Table { spec, .. }| {
+                let TableSpec { name, conflicts, replicas, consistency, grace } = spec;
+                let grace = humantime::format_duration(grace).to_string();
+                [name, conflicts.to_string(), replicas.to_string(), consistency.to_string(), grace]
+            });
+            print_line(columns(["NAME", "CONFLICTS", "REPLICAS", "CONSISTENCY", "GRACE"], rows))
+        }
+    }
+}
+
+pub(crate) fn tables_json(tables: &[Table]) -> Value {
+    let object = |Table { spec, .. }: &Table| {
+        json!({
+            "name": spec.name,
+            "conflicts": spec.conflicts,
+            "replicas": spec.replicas,
+            "consistency": spec.consistency.to_string(),
+            "grace_seconds": spec.grace.as_secs(),
+        })
+    };
+    tables.iter().map(object).collect()
+}
+
+fn report_change(connection: &Connection, result: Result<(), Error>, done: String) -> Outcome {
+    if connection.json {
+        print_receipt(output::outcome_json(&result));
+    } else if result.is_ok() {
+        print_receipt(done);
+    }
+    Ok(result?)
+}
+
+fn confirm_drop(client: &Client, name: &str) -> Result<(), Error> {
+    if !io::stdin().is_terminal() {
+        return Err(invalid(format!(
+            "dropping {name:?} deletes all its rows; add --yes to confirm"
+        )));
+    }
+    client.cluster()?.table_named(name).map_err(invalid)?;
+    let mut answer = String::new();
+    write!(io::stderr(), "Drop table {name:?} and delete all its rows for good? [y/N] ")
+        .and_then(|()| io::stdin().read_line(&mut answer))
+        .map_err(|error| invalid(format!("cannot ask for confirmation ({error}); add --yes")))?;
+    match answer.trim().to_ascii_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(invalid("not confirmed, so the table was kept")),
+    }
+}

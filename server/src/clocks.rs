@@ -1,0 +1,110 @@
+//! Whether this node's wall clock can be believed, going by its peers'.
+//!
+//! Their clocks are kept as offsets from this node's monotonic one, so a jump here shows at once.
+
+use std::time::Duration;
+
+use ringkv_wire::message::Failure;
+use ringkv_wire::{NodeId, Timestamp};
+
+use crate::error::unavailable;
+
+const PEERS_MAX: usize = 8;
+/// Monotonic clocks drift, so an older reading says too little.
+const AGE_MAX: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Clocks {
+    pub(crate) tolerance: Duration,
+    /// Oldest first.
+    readings: Vec<Reading>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Reading {
+    peer: NodeId,
+    clock: Timestamp,
+    taken_at: Duration,
+}
+
+impl Clocks {
+    pub(crate) fn new(tolerance: Duration) -> Self {
+        Self { tolerance, readings: Vec::new() }
+    }
+
+    /// `clock` was read some time between `asked_at` and `now`.
+    pub(crate) fn record(
+        &mut self,
+        peer: NodeId,
+        clock: Timestamp,
+        asked_at: Duration,
+        now: Duration,
+    ) {
+        if now - asked_at <= self.tolerance / 4 {
+            self.readings.retain(|reading| reading.peer != peer);
+            self.readings.drain(..self.readings.len().saturating_sub(PEERS_MAX - 1));
+            self.readings.push(Reading { peer, clock, taken_at: (asked_at + now) / 2 });
+        }
+    }
+
+    pub(crate) fn forget_old(&mut self, now: Duration) {
+        self.readings.retain(|reading| now - reading.taken_at < AGE_MAX);
+    }
+
+    pub(crate) fn witnesses(&self) -> usize {
+        self.readings.len()
+    }
+
+    /// Gives `wall` back if most clocks agree with it, itself included.
+    #[inline]
+    pub(crate) fn vouch(
+        &self,
+        wall: Timestamp,
+        now: impl FnOnce() -> Duration,
+    ) -> Result<Timestamp, Failure> {
+        if self.readings.is_empty() {
+            return Ok(wall);
+        }
+        let now = now();
+        let distances = self.readings.iter().map(|reading| {
+            let passed = now.saturating_sub(reading.taken_at).as_micros() as u64;
+            reading.clock.0.saturating_add(passed).abs_diff(wall.0)
+        });
+        let dissents = distances.filter(|&micros| u128::from(micros) > self.tolerance.as_micros());
+        if 2 * dissents.clone().count() <= self.readings.len() {
+            return Ok(wall);
+        }
+        let distance = Duration::from_micros(dissents.min().unwrap_or_default());
+        Err(unavailable(format!(
+            "this node's clock is {distance:.1?} or more from its peers', so it does not stamp, expire or purge rows; set the clocks right"
+        )))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn trusts(own: u64, peers: &[u64]) -> bool {
+        let mut clocks = Clocks::new(5 * SECOND);
+        for (peer, seconds) in (0..).zip(peers) {
+            clocks.record(NodeId(peer), Timestamp(seconds * 1_000_000), SECOND, SECOND);
+        }
+        clocks.vouch(Timestamp((own + 60) * 1_000_000), || 61 * SECOND).is_ok()
+    }
+
+    #[test]
+    fn a_clock_is_believed_only_with_a_majority() {
+        assert!(trusts(100, &[]) && trusts(100, &[104]) && trusts(100, &[96, 900]));
+        assert!(!trusts(100, &[106]) && !trusts(100, &[94, 900]) && !trusts(100, &[99, 7, 7]));
+    }
+
+    #[test]
+    fn a_slow_answer_is_no_evidence() {
+        let mut clocks = Clocks::new(5 * SECOND);
+        clocks.record(NodeId(1), Timestamp(0), SECOND, 9 * SECOND);
+        assert_eq!(clocks.witnesses(), 0);
+    }
+}
