@@ -38,8 +38,8 @@ impl Damage {
     pub(crate) fn add_to(self, known: &mut Vec<Self>) {
         let is_crowded = known.len() >= LOSSES_MAX;
         let joins = |other: &&mut Self| match (self.lost_up_to, other.lost_up_to) {
-            (None, None) => self.file == other.file,
-            (Some(_), Some(_)) => is_crowded,
+            (None, None) => self.file == other.file && self.table == other.table,
+            (Some(_), Some(_)) => is_crowded && self.table == other.table,
             _ => false,
         };
         let distance = |other: &&mut Self| other.tokens.first.0.abs_diff(self.tokens.first.0);
@@ -47,7 +47,6 @@ impl Damage {
             Some(other) => {
                 other.tokens = other.tokens.hull(self.tokens);
                 other.lost_up_to = other.lost_up_to.max(self.lost_up_to);
-                other.table = other.table.filter(|_| other.table == self.table);
             }
             None => known.push(self),
         }

@@ -99,6 +99,11 @@ impl<E: Core + Disk> Engine<E> {
         self.shard.home.follows_crash
     }
 
+    /// How many batches of writes have failed.
+    pub fn failed_commits(&self) -> u64 {
+        self.shard.log.failures.get()
+    }
+
     pub fn is_short_of_space(&self) -> bool {
         self.shard.is_space_low()
     }
@@ -202,7 +207,9 @@ impl<E: Core + Disk> Engine<E> {
 
     fn describe(&self, damage: &Damage) -> String {
         let outlook = match damage.table {
-            None => "other replicas serve the reads that touch it, and heal it once enough are up",
+            None => {
+                "other replicas serve the reads that touch it, and heal it once enough that are sound there are up"
+            }
             Some(_) => "a table with one replica has lost rows there; restore it from a backup",
         };
         format!(

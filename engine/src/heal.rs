@@ -22,6 +22,8 @@ pub(crate) struct Healing {
     damaged_files: RefCell<BTreeSet<FileName>>,
     /// How often damage has been met.
     sightings: Cell<u64>,
+    /// That count when damage was last isolated.
+    isolated: Cell<Option<u64>>,
     /// Whether damaged files are to be rewritten. Until then an operator may yet put them right.
     is_salvaging: Cell<bool>,
 }
@@ -36,7 +38,12 @@ pub struct Losses {
 impl Healing {
     pub(crate) fn new(version: &Version) -> Self {
         let files: BTreeSet<_> = version.damage.iter().map(|damage| damage.file).collect();
-        Self { damaged_files: files.into(), sightings: 0.into(), is_salvaging: false.into() }
+        Self {
+            damaged_files: files.into(),
+            sightings: 0.into(),
+            isolated: None.into(),
+            is_salvaging: false.into(),
+        }
     }
 
     pub(crate) fn note(&self, file: FileName) {
@@ -68,6 +75,10 @@ impl<E: Host> Shard<E> {
     }
 
     pub(crate) async fn isolate_damage(&self) -> Result<Losses, Error> {
+        let sightings = self.healing.sightings.get();
+        if self.healing.isolated.get() == Some(sightings) {
+            return Ok(Losses { tokens: self.lost_tokens(|_| false), sightings });
+        }
         if self.version.borrow().damage.iter().any(|damage| damage.table.is_none()) {
             // A damaged log would be found again at each start.
             self.demand(&self.chores.flush).await?;
@@ -80,6 +91,7 @@ impl<E: Host> Shard<E> {
         for () in self.cache.forget_rows().take_while(|()| !tokens.is_empty()) {
             self.pace().await?;
         }
+        self.healing.isolated.set(Some(sightings));
         Ok(Losses { tokens, sightings })
     }
 

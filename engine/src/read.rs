@@ -93,10 +93,13 @@ impl<E: Host> Shard<E> {
             Ok(answer) => return Ok(answer),
             Err(recent) => recent,
         };
-        let freezes = self.freezes.get();
+        // Rows that are lost when the read begins may be healed behind its back.
+        let (freezes, before) = (self.freezes.get(), self.version());
         let best = self.merge_tables(key, recent).await?;
         let newest = timestamp(&best).unwrap_or_default();
-        if let Some(damage) = self.version.borrow().damage_hiding(key, newest) {
+        if let Some(damage) =
+            [before, self.version()].iter().find_map(|it| it.damage_hiding(key, newest))
+        {
             let cause = Malformed("rows are lost there, and this key may be among them");
             return Err(self.files.damaged(damage.file, damage.offset, cause));
         }

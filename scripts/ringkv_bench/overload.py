@@ -54,8 +54,8 @@ def run(site: Site) -> Report:
         f"Each run lasts {site.options.seconds or SECONDS:g} s. After one to warm up, the peak is "
         "taken closed-loop at 4x64. Twice that is then offered open-loop, every key is read back, "
         "and the peak is taken again.",
-        "The client library repeats a refused request for up to 0.6 s before it gives up. Requests "
-        "that find 16,384 in flight wait in the generator, and are unsent if the run ends first.",
+        "Once refused, the client library sends less, and itself refuses what waits for 250 ms. "
+        "Requests that find 16,384 in flight wait in the generator, and may end as unsent.",
     ]
     report = Report("One node at twice its capacity", method, versions(site.options, ()))
     rows = [trial(site, name, report) for name in site.options.select(list(CELLS))]

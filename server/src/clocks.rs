@@ -18,6 +18,8 @@ pub(crate) struct Clocks {
     pub(crate) tolerance: Duration,
     /// Oldest first.
     readings: Vec<Reading>,
+    /// Until then, having no readings is a reason for doubt.
+    doubted_until: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -28,8 +30,8 @@ struct Reading {
 }
 
 impl Clocks {
-    pub(crate) fn new(tolerance: Duration) -> Self {
-        Self { tolerance, readings: Vec::new() }
+    pub(crate) fn new(tolerance: Duration, doubted_until: Option<Duration>) -> Self {
+        Self { tolerance, readings: Vec::new(), doubted_until }
     }
 
     /// `clock` was read some time between `asked_at` and `now`.
@@ -63,7 +65,12 @@ impl Clocks {
         now: impl FnOnce() -> Duration,
     ) -> Result<Timestamp, Failure> {
         if self.readings.is_empty() {
-            return Ok(wall);
+            return match self.doubted_until.is_some_and(|until| now() < until) {
+                true => {
+                    Err(unavailable("this node has just started, and has yet to check its clock"))
+                }
+                false => Ok(wall),
+            };
         }
         let now = now();
         let distances = self.readings.iter().map(|reading| {
@@ -88,7 +95,7 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     fn trusts(own: u64, peers: &[u64]) -> bool {
-        let mut clocks = Clocks::new(5 * SECOND);
+        let mut clocks = Clocks::new(5 * SECOND, None);
         for (peer, seconds) in (0..).zip(peers) {
             clocks.record(NodeId(peer), Timestamp(seconds * 1_000_000), SECOND, SECOND);
         }
@@ -103,7 +110,7 @@ mod tests {
 
     #[test]
     fn a_slow_answer_is_no_evidence() {
-        let mut clocks = Clocks::new(5 * SECOND);
+        let mut clocks = Clocks::new(5 * SECOND, None);
         clocks.record(NodeId(1), Timestamp(0), SECOND, 9 * SECOND);
         assert_eq!(clocks.witnesses(), 0);
     }

@@ -75,6 +75,7 @@ pub(crate) struct Opening {
     pub(crate) home: ShardHome,
     pub(crate) identity: Identity,
     pub(crate) floors: Arc<Floors>,
+    pub(crate) clocks: Clocks,
     /// Its share of those that the last run left.
     pub(crate) hint_files: Vec<String>,
     pub(crate) http_address: SocketAddr,

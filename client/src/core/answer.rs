@@ -39,7 +39,14 @@ impl<T> Core<T> {
             self.refill_hedge_budget(at > 0);
         }
 
-        let operation = &mut self.operations[key];
+        let (operation, link) = (&mut self.operations[key], &mut self.links[link]);
+        match &answer {
+            Answer::Failed(failure) if failure.kind == FailureKind::Overloaded => {
+                let stream_end = operation.attempts[at].stream_end.unwrap_or_default();
+                link.window.narrow(link.unanswered, stream_end, link.stream_sent);
+            }
+            _ => link.window.widen(link.load()),
+        }
         match (answer, &operation.work) {
             (Answer::Failed(failure), _) => {
                 let took = now.monotonic.saturating_sub(operation.attempts.remove(at).started_at);

@@ -9,6 +9,7 @@ use ringkv_wire::handshake::{self, Hello, Welcome};
 use super::NEVER;
 use super::node::PATIENCE_MAX;
 use super::operation::AttemptId;
+use super::window::Window;
 
 /// A silent link is closed after this long. Until then its answers are still welcome.
 const SILENCE_MAX: Duration = Duration::from_secs(5);
@@ -76,6 +77,7 @@ pub(super) struct Link {
 
     /// Requests that are encoded and not answered, the ping aside.
     pub(super) unanswered: usize,
+    pub(super) window: Window,
     pub(super) ping: Ping,
     /// When bytes last came, or the link last stopped being idle.
     pub(super) quiet_since: Duration,
@@ -107,6 +109,7 @@ impl Link {
             announced: true,
             inbox: Vec::new(),
             unanswered: 0,
+            window: Window::default(),
             ping: Ping::None,
             quiet_since: now,
             quiet_stream_sent: 0,

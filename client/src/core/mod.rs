@@ -36,6 +36,7 @@ mod operation;
 mod tests;
 mod topology;
 mod transport;
+mod window;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;

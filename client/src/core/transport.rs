@@ -13,7 +13,7 @@ use super::link::{Ping, recycle};
 use super::node::{Health, PATIENCE_MAX};
 use super::topology::OTHER_CLUSTER;
 use super::{Core, LinkId, Now, Output};
-use crate::Entry;
+use crate::{Entry, ErrorKind};
 
 /// Encoding stops past this, so that requests behind a full socket can still be withdrawn.
 const BATCH_BYTES_MAX: usize = 256 << 10;
@@ -97,11 +97,18 @@ impl<T> Core<T> {
             link.ping = Ping::Sent { overdue_at };
         }
         let (was_idle, unanswered_before) = (link.is_idle(), link.unanswered);
+        let mut shed = Vec::new();
         while link.outbox.len() < BATCH_BYTES_MAX
+            && link.window.has_room(link.unanswered)
             && let Some(id) = link.queue.pop_front()
         {
             let Some(operation) = self.operations.get_mut(id.key()) else { continue };
             let Some(at) = operation.attempts.iter().position(|a| a.id == id) else { continue };
+            if link.window.sheds(now.monotonic.saturating_sub(operation.attempts[at].started_at)) {
+                operation.attempts.remove(at);
+                shed.extend(operation.attempts.is_empty().then_some(id.key()));
+                continue;
+            }
             operation.encode(&mut link.outbox, id, epoch, now.monotonic);
             operation.attempts[at].stream_end = Some(link.stream_sent + link.outbox.len() as u64);
             link.unanswered += 1;
@@ -112,6 +119,10 @@ impl<T> Core<T> {
                 link.restart_quiet(now.monotonic);
             }
             self.arm(index);
+        }
+        for key in shed {
+            self.operations[key].cause = Some("its node is overloaded; slow down".into());
+            self.fail(key, ErrorKind::Refused, "the request was not sent");
         }
     }
 
@@ -182,6 +193,9 @@ impl<T> Core<T> {
         let link = &mut self.links[index];
         link.unanswered = link.unanswered.saturating_sub(1);
         self.nodes[link.node].failures = 0;
+        if !link.queue.is_empty() {
+            self.announce(index);
+        }
         self.hear_epoch(now, index, epoch);
         self.take_answer(now, index, frame.id, answer, frame.body, found)?;
         Ok(Step::Took(bytes))

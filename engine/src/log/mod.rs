@@ -53,6 +53,7 @@ pub(crate) struct Log<E: Host> {
     /// The highest timestamp in any frame that was sent to the disk.
     pub highest: Cell<Timestamp>,
     pub syncs: Cell<u64>,
+    pub failures: Cell<u64>,
     pub written_bytes: Cell<u64>,
     pub is_disk_full: Cell<bool>,
     /// For every change that the writer may be waiting for.
@@ -70,6 +71,7 @@ impl<E: Host> Log<E> {
             salt,
             highest: highest.into(),
             syncs: 0.into(),
+            failures: 0.into(),
             written_bytes: 0.into(),
             is_disk_full: false.into(),
             wake: Signal::default(),

@@ -110,6 +110,7 @@ impl<E: Host> Shard<E> {
     pub(super) fn resolve(&self, receipt: Receipt, result: Result<AlignedBuf, Error>) {
         let mut queue = self.log.queue.borrow_mut();
         queue.unresolved_bytes -= receipt.record_bytes;
+        self.log.failures.update(|count| count + u64::from(result.is_err()));
         let result = result.map(|buffer| {
             let is_usual =
                 buffer.capacity() == self.options.batch_bytes.next_multiple_of(BLOCK_BYTES);

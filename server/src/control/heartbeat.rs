@@ -74,8 +74,11 @@ impl<E: Env> Control<E> {
     /// Once a round, and as soon as a node's health changes.
     pub(super) async fn keep_pulsing(self: Rc<Self>) {
         let mut told = self.healths();
-        while self.pulse().await.is_ok() {
-            let news = self.gossiped.wait_until(|| self.healths() != told);
+        let has_witnesses = || self.clocks.borrow().witnesses() > 0;
+        while let (had_witnesses, Ok(_)) = (has_witnesses(), self.pulse().await) {
+            let news = self
+                .gossiped
+                .wait_until(|| self.healths() != told || has_witnesses() != had_witnesses);
             self.env.before(self.env.now() + ROUND, news).await;
             let before = std::mem::replace(&mut told, self.healths());
             for (&(node, health), _) in told.iter().zip(before).filter(|(now, was)| *now != was) {

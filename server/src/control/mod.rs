@@ -98,12 +98,13 @@ impl<E: Env> ControlCore<E> {
     ) -> Result<(), NodeError> {
         let Self { config, inbox, shards, announce, stopped } = self;
         let shards = Shards::new(env.clone(), shards);
-        let tasks = Tasks::default();
+        let (tasks, mut started) = (Tasks::default(), None);
 
         let serve = async {
             let (control, listeners, ready) =
                 startup::start(&env, &config, &shards, &tasks, publish_secret).await?;
-            listeners.spawn(&control);
+            let control = &*started.insert(control);
+            listeners.spawn(control);
             control.spawn(control.clone().keep_up());
             control.spawn(control.clone().keep_gossiping());
             control.spawn(control.clone().keep_pulsing());
@@ -120,6 +121,10 @@ impl<E: Env> ControlCore<E> {
 
         tasks.stop();
         tasks.join().await;
+        if let Some(control) = started {
+            _ = control.pulse().await;
+            control.store_setbacks().await;
+        }
         mail::close(&inbox);
         served.and(shards.close().await)
     }

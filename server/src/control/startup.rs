@@ -9,6 +9,7 @@ use std::io;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ringkv_env::{Budget, Env, Signal, Tasks};
 use ringkv_wire::{Cluster, ClusterId, NodeId, Timestamp};
@@ -28,6 +29,8 @@ use crate::view::View;
 use crate::{Config, NodeError, Secret};
 
 const STORAGE_DIR: &str = "data";
+/// A clock is most often wrong just after a boot, and peers that are up say so within this time.
+const FIRST_READING_WAIT: Duration = Duration::from_millis(1200);
 
 pub(super) async fn start<E: Env>(
     env: &E,
@@ -69,10 +72,19 @@ pub(super) async fn start<E: Env>(
     let view = Arc::new(View::new(state.get().cluster.clone()));
     let http_address = addresses.http;
     let floors = state.get().ledger.floors(view.clone());
+    let is_back = is_restart && view.cluster.members.len() > 1;
+    let clocks = |until| Clocks::new(config.max_clock_skew, is_back.then_some(until));
     let opening = |(index, home)| {
         let share = hint_files.iter().skip(index).step_by(config.shards.into());
         let (identity, floors) = (identity.clone(), floors.clone());
-        Opening { home, identity, floors, hint_files: share.cloned().collect(), http_address }
+        Opening {
+            home,
+            identity,
+            floors,
+            clocks: clocks(Duration::MAX),
+            hint_files: share.cloned().collect(),
+            http_address,
+        }
     };
     let follows_crash = shards.open(homes.into_iter().enumerate().map(opening)).await?;
 
@@ -90,13 +102,14 @@ pub(super) async fn start<E: Env>(
         upkeep_due: Signal::default(),
         gossip: Gossip::new(identity.node, &view.cluster, is_restart, env.now()).into(),
         gossiped: Signal::default(),
-        clocks: Clocks::new(config.max_clock_skew).into(),
+        clocks: clocks(env.now() + FIRST_READING_WAIT).into(),
         needs: Needs { missed: untold, ..Needs::default() }.into(),
         repairs: Repairs::new(config, is_behind || follows_crash),
         view: RefCell::new(view),
         identity,
         state,
     };
+    control.store_setbacks().await;
     Ok((Rc::new(control), listeners, ready))
 }
 

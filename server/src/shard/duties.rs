@@ -66,6 +66,11 @@ impl<E: Env> Shard<E> {
     pub(super) fn pulse(&self, outlook: &Outlook) -> Needs {
         self.routes().set_healths(&outlook.healths);
         self.clocks.borrow_mut().clone_from(&outlook.clocks);
+        // A coordinator here may have stopped waiting for such a write, and kept no hint.
+        if self.failed_commits.replace(self.engine.failed_commits()) != self.failed_commits.get() {
+            let routes = self.routes();
+            routes.me.into_iter().for_each(|me| self.hints.miss(routes.view.member(me).id));
+        }
         Needs { is_damaged: self.engine.is_damaged(), ..self.hints.needs() }
     }
 

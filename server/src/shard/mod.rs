@@ -60,6 +60,8 @@ struct Shard<E: Env> {
     limits: Limits,
     /// Counts the requests of clients and coordinators, so that other work can give way.
     requests_seen: Cell<u64>,
+    /// The engine's count at the last pulse.
+    failed_commits: Cell<u64>,
     control: Sender<ToControl>,
 }
 
@@ -77,14 +79,14 @@ impl<E: Env> ShardCore<E> {
     /// Serves until the control core ends it. Errors are reported there.
     pub async fn run(self, env: E) {
         if let Ok(ToShard::Open(opening, reply)) = env.cross_core(self.inbox.recv()).await {
-            let Opening { home, identity, floors, hint_files, http_address } = *opening;
+            let Opening { home, identity, floors, clocks, hint_files, http_address } = *opening;
             match Engine::open(env.clone(), home, self.config.engine.clone()).await {
                 Err(error) => reply.send(Err(error)),
                 Ok(engine) => {
                     reply.send(Ok(engine.follows_crash()));
                     let dialler = Dialler::new(env.clone(), identity, self.config.queue_bytes_max);
                     let routes = Routes::new(dialler, floors.view.clone());
-                    let shard = self.assemble(env, engine, routes, floors);
+                    let shard = self.assemble(env, engine, routes, floors, clocks);
                     shard.hints.take_over(&shard.env, hint_files).await;
                     self.serve(Rc::new(shard), http_address.ip().is_loopback()).await;
                 }
@@ -99,8 +101,9 @@ impl<E: Env> ShardCore<E> {
         engine: Engine<E>,
         routes: Routes<E>,
         floors: Arc<Floors>,
+        clocks: Clocks,
     ) -> Shard<E> {
-        let Config { shards, max_clock_skew, queue_bytes_max, .. } = self.config;
+        let Config { shards, queue_bytes_max, .. } = self.config;
         let limits = Limits {
             requests: Budget::new(queue_bytes_max),
             disk_reads: Budget::new(DISK_READS_MAX),
@@ -114,12 +117,13 @@ impl<E: Env> ShardCore<E> {
             shards,
             engine,
             hints: Rc::new(Hints::new(&self.config)),
-            clocks: Clocks::new(max_clock_skew).into(),
+            clocks: clocks.into(),
             floors: floors.into(),
             routes: Rc::new(routes).into(),
             pace: Pace::default(),
             limits,
             requests_seen: Cell::new(0),
+            failed_commits: Cell::new(0),
             control: self.control.clone(),
         }
     }

@@ -92,7 +92,6 @@ impl<E: Env> Control<E> {
     async fn catch_up(self: &Rc<Self>, owed: &mut BTreeMap<UnitId, BTreeSet<NodeId>>) -> bool {
         let me = self.identity.node;
         if self.repairs.has_fallen_behind.get() {
-            self.store_whether_behind(true).await;
             let has_its_hints = self.gossiped.wait_until(|| self.health(me) == Health::Healthy);
             self.env.before(self.env.now() + HINTS_FIRST_MAX, has_its_hints).await;
             self.repairs.has_fallen_behind.set(false);
@@ -133,11 +132,19 @@ impl<E: Env> Control<E> {
         !self.needs.borrow().is_damaged
     }
 
-    async fn tell_those_behind(self: &Rc<Self>) -> bool {
+    /// Keeps what is owed to repair across a restart, if the disk allows.
+    pub(in crate::control) async fn store_setbacks(&self) {
+        if self.repairs.has_fallen_behind.get() {
+            self.store_whether_behind(true).await;
+        }
         let untold = self.needs.borrow().missed.clone();
         if self.state.get().ledger.untold != untold {
             _ = self.state.update(|state| state.ledger.untold = untold).await;
         }
+    }
+
+    async fn tell_those_behind(self: &Rc<Self>) -> bool {
+        self.store_setbacks().await;
         // They are taken out first, since they may miss more while they are being told.
         let view = self.view();
         let is_told = |node| {

@@ -165,8 +165,10 @@ impl<E: Env> Session<'_, E> {
         // been purged, and the damaged ones have lost that delete.
         let floor =
             self.view.cluster.table(key.table()).map(|table| self.scope.horizon.floor(table));
+        if newest < floor && !places.clone().any(is_sound) {
+            return;
+        }
         let is_deleted = newest < floor
-            && places.clone().any(is_sound)
             && places.clone().all(|place| !is_sound(place) || versions[place].is_none());
         if is_deleted {
             let delete = Row::tombstone(key, newest.unwrap_or_default());

@@ -141,7 +141,7 @@ impl Hints {
         self.memory.try_take(HINT_BYTES + row.view().bytes().len())
     }
 
-    fn miss(&self, node: NodeId) {
+    pub(super) fn miss(&self, node: NodeId) {
         self.missed.borrow_mut().insert(node);
     }
 

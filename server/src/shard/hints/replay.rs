@@ -5,7 +5,7 @@ use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
-use ringkv_env::{BLOCK_BYTES, Env};
+use ringkv_env::{BLOCK_BYTES, Env, File};
 use ringkv_wire::Row;
 use ringkv_wire::message::{FailureKind, Health};
 use ringkv_wire::peer::{ReplicaOperation, ReplicaRequest};
@@ -18,6 +18,7 @@ use crate::shard::throttle::Throttle;
 use crate::view::MemberIndex;
 
 const ROWS_IN_FLIGHT_MAX: usize = 128;
+const UNREADABLE_MAX: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 impl<E: Env> Shard<E> {
@@ -62,7 +63,7 @@ impl<E: Env> Shard<E> {
         let handle = self.env.open(&file.path).await?;
         let (mut offset, mut throttle) = (0, Throttle::new(self));
         while !queue.has_lapsed.get() {
-            match file.read(&handle, offset).await? {
+            match self.read_patiently(queue, file, &handle, offset).await? {
                 Batch::End => return Ok(()),
                 Batch::Bad => {
                     self.hints.miss(queue.target);
@@ -78,6 +79,32 @@ impl<E: Env> Shard<E> {
             }
         }
         Err(io::ErrorKind::TimedOut.into())
+    }
+
+    /// A sloppy hint may be one of only two copies, so its block is given up late, and alone.
+    async fn read_patiently(
+        &self,
+        queue: &Queue,
+        file: &HintFile,
+        handle: &E::File,
+        offset: u64,
+    ) -> io::Result<Batch> {
+        let deadline = self.env.now() + UNREADABLE_MAX;
+        loop {
+            match file.read(handle, offset).await {
+                Err(_) if queue.kind == Kind::Sloppy && self.env.now() < deadline => {
+                    self.env.sleep(RETRY_PAUSE).await
+                }
+                Err(error) if queue.kind == Kind::Sloppy => {
+                    tracing::error!(
+                        "{} is unreadable at offset {offset}: {error}",
+                        file.path.display()
+                    );
+                    return Ok(if offset < handle.size().await? { Batch::Bad } else { Batch::End });
+                }
+                read => return read,
+            }
+        }
     }
 
     /// Tries until the target has the rows, or the queue lapses.

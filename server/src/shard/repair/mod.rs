@@ -62,6 +62,8 @@ impl<E: Env> Shard<E> {
             let table = view.cluster.table(table)?;
             (view.copies(table) == copies_in(scope.unit)).then(|| scope.horizon.floor(table))
         };
+        let lost = || self.engine.lost_tokens(|table| floor(table).is_some());
+        let lost_before = lost();
         let skips_deletes = self.env.has_bug(PlantedBug::RepairSkipsDeletes);
         let mut page = Page::new(spans, level).ok_or_else(|| invalid("no spans were named"))?;
         let (mut throttle, mut visits, mut is_cut_short) = (Throttle::new(self), 0, true);
@@ -82,7 +84,7 @@ impl<E: Env> Shard<E> {
             });
             scan.await.map_err(|error| declined(&error))?;
         }
-        Ok(page.finish(self.engine.lost_tokens(|table| floor(table).is_some())))
+        Ok(page.finish([lost_before, lost()].concat()))
     }
 
     async fn fetch(&self, keys: &[Vec<u8>]) -> Vec<Vec<u8>> {
