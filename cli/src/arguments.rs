@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
 use ringkv_client::blocking::Client;
-use ringkv_client::{DEFAULT_TABLE, Error, Level};
+use ringkv_client::{Context, DEFAULT_TABLE, Error, Level};
+
+use crate::transfer::{Export, Import};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -16,6 +18,23 @@ pub enum Command {
     Get(Get),
     /// Delete a row
     Delete(Write),
+    /// Print several keys' rows
+    Mget(Mget),
+    /// Write rows of one partition together, from JSON Lines on standard input
+    Batch(Batch),
+    /// Print the rows under a key, in the order of their sort keys
+    Scan(Scan),
+    /// Print the rows that carry an index term
+    Lookup(Lookup),
+    /// Add to a counter
+    Incr(Incr),
+    /// Add members to a set, or remove them
+    #[command(subcommand)]
+    Set(SetCommand),
+    /// Store the rows of a CSV or JSON Lines file, or of an export
+    Import(Import),
+    /// Print all of a table's rows as JSON Lines
+    Export(Export),
     /// List the nodes that hold a key
     Locate(Key),
     /// Create, list or drop tables
@@ -37,7 +56,7 @@ pub struct Connection {
     #[arg(long, env = "RINGKV_ADDR", default_value = "127.0.0.1:7400", display_order = 100)]
     addr: String,
     /// Give up after this long, such as 500ms [default: 5s, and no limit for long jobs]
-    #[arg(long, value_name = "DURATION", value_parser = parse_timeout, display_order = 101)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, display_order = 101)]
     timeout: Option<Duration>,
     /// Print JSON
     #[arg(long, display_order = 102)]
@@ -87,6 +106,9 @@ pub struct Write {
     /// Your own timestamp, in microseconds since 1970; the highest wins
     #[arg(long, value_name = "MICROS")]
     pub(crate) timestamp: Option<u64>,
+    /// What `get --json` gave; the write replaces what that get saw
+    #[arg(long, conflicts_with = "timestamp")]
+    pub(crate) context: Option<Context>,
 }
 
 #[derive(Debug, Args)]
@@ -99,6 +121,107 @@ pub struct Put {
     /// Take the value from this file; - is standard input
     #[arg(long, conflicts_with = "value")]
     pub(crate) file: Option<PathBuf>,
+    /// The value vanishes after this long, such as 60s
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub(crate) ttl: Option<Duration>,
+    /// Lets `lookup NAME TERM` find the row; may be repeated
+    #[arg(long, value_name = "NAME=TERM")]
+    pub(crate) index: Vec<OsString>,
+}
+
+/// Where a command that names no single row works.
+#[derive(Debug, Args)]
+pub(crate) struct Place {
+    /// The table
+    #[arg(long, default_value = DEFAULT_TABLE)]
+    pub(crate) table: String,
+    /// one, quorum, all, sloppy-quorum or a number of replicas [default: the table's level]
+    #[arg(long, value_name = "LEVEL")]
+    pub(crate) consistency: Option<Level>,
+    #[command(flatten)]
+    pub(crate) connection: Connection,
+}
+
+#[derive(Debug, Args)]
+pub struct Mget {
+    #[arg(required = true, allow_negative_numbers = true)]
+    pub(crate) keys: Vec<OsString>,
+    #[command(flatten)]
+    pub(crate) place: Place,
+}
+
+#[derive(Debug, Args)]
+pub struct Batch {
+    /// The partition key. A line is {"sort", "value", "index": {NAME: TERM}} or {"sort", "delete": true}
+    #[arg(allow_negative_numbers = true)]
+    pub(crate) key: OsString,
+    /// The values vanish after this long
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub(crate) ttl: Option<Duration>,
+    #[command(flatten)]
+    pub(crate) place: Place,
+}
+
+#[derive(Debug, Args)]
+pub struct Scan {
+    /// The partition key
+    #[arg(allow_negative_numbers = true)]
+    pub(crate) key: OsString,
+    /// The lowest sort key
+    #[arg(long, value_name = "SORT", allow_negative_numbers = true)]
+    pub(crate) from: Option<OsString>,
+    /// Only sort keys below this
+    #[arg(long, value_name = "SORT", allow_negative_numbers = true)]
+    pub(crate) to: Option<OsString>,
+    /// Highest first
+    #[arg(long)]
+    pub(crate) reverse: bool,
+    #[command(flatten)]
+    pub(crate) listing: Listing,
+}
+
+#[derive(Debug, Args)]
+pub struct Lookup {
+    /// The index
+    pub(crate) name: String,
+    #[arg(allow_negative_numbers = true)]
+    pub(crate) term: OsString,
+    #[command(flatten)]
+    pub(crate) listing: Listing,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Listing {
+    /// Print at most this many rows [default: all]
+    #[arg(long, value_name = "N")]
+    pub(crate) limit: Option<u64>,
+    #[command(flatten)]
+    pub(crate) place: Place,
+}
+
+#[derive(Debug, Args)]
+pub struct Incr {
+    #[command(flatten)]
+    pub(crate) row: Row,
+    /// May be negative
+    #[arg(default_value_t = 1, allow_negative_numbers = true)]
+    pub(crate) delta: i64,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum SetCommand {
+    /// Add members
+    Add(Members),
+    /// Remove members
+    Remove(Members),
+}
+
+#[derive(Debug, Args)]
+pub struct Members {
+    #[command(flatten)]
+    pub(crate) row: Row,
+    #[arg(required = true, allow_negative_numbers = true)]
+    pub(crate) members: Vec<OsString>,
 }
 
 #[derive(Debug, Subcommand)]
@@ -140,6 +263,12 @@ pub enum TableCommand {
 pub enum ConflictRule {
     /// The last write wins
     Lww,
+    /// Concurrent values are all kept, until a write with their context replaces them
+    Siblings,
+    /// Rows are counters
+    Counter,
+    /// Rows are sets
+    Set,
 }
 
 impl Connection {
@@ -161,7 +290,7 @@ impl Row {
     }
 }
 
-fn parse_timeout(text: &str) -> Result<Duration, String> {
+fn parse_duration(text: &str) -> Result<Duration, String> {
     let timeout = humantime::parse_duration(text).ok().filter(|timeout| !timeout.is_zero());
     timeout.ok_or_else(|| "give a time above zero with its unit, such as 500ms or 10s".into())
 }

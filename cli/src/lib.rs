@@ -1,11 +1,13 @@
 //! The commands of `ringkv` that talk to a running cluster.
 
 mod arguments;
-mod data;
 mod jobs;
 mod output;
+mod reads;
 mod status;
 mod table;
+mod transfer;
+mod writes;
 
 use std::process::ExitCode;
 
@@ -16,10 +18,18 @@ use self::output::Failure;
 /// invalid input, 3 for refused, 4 for unknown and 5 for superseded.
 pub fn run(command: Command) -> ExitCode {
     let result = match command {
-        Command::Put(arguments) => data::put(arguments),
-        Command::Get(arguments) => data::get(arguments),
-        Command::Delete(arguments) => data::delete(arguments),
-        Command::Locate(arguments) => data::locate(arguments),
+        Command::Put(arguments) => writes::put(arguments),
+        Command::Get(arguments) => reads::get(arguments),
+        Command::Delete(arguments) => writes::delete(arguments),
+        Command::Mget(arguments) => reads::mget(arguments),
+        Command::Batch(arguments) => writes::batch(arguments),
+        Command::Scan(arguments) => reads::scan(arguments),
+        Command::Lookup(arguments) => reads::lookup(arguments),
+        Command::Incr(arguments) => writes::increment(arguments),
+        Command::Set(command) => writes::set(command),
+        Command::Import(arguments) => transfer::import(&arguments),
+        Command::Export(arguments) => transfer::export(&arguments),
+        Command::Locate(arguments) => reads::locate(arguments),
         Command::Table(command) => table::table(command),
         Command::Status(connection) => status::status(&connection),
         Command::Flush(connection) => jobs::flush(&connection),

@@ -4,8 +4,6 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use comfy_table::{Table, presets};
 use ringkv_client::{Error, ErrorKind, printable};
 use serde_json::{Value, json};
@@ -57,13 +55,18 @@ pub(crate) fn note(text: impl Display) {
 
 /// A reader that has gone, such as `head`, took all that it wanted.
 pub(crate) fn print_bytes(bytes: &[u8]) -> Outcome {
+    print_more(bytes).map(drop)
+}
+
+/// Says whether the reader is still there.
+pub(crate) fn print_more(bytes: &[u8]) -> Result<bool, Failure> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             let message = format!("cannot write to standard output: {error}");
             Err(Error::new(ErrorKind::Refused, message).into())
         }
-        _ => Ok(()),
+        written => Ok(written.is_ok()),
     }
 }
 
@@ -91,14 +94,6 @@ pub(crate) fn outcome_json<T>(result: &Result<T, Error>) -> Value {
 pub(crate) fn extend(object: &mut Value, fields: Value) {
     if let (Value::Object(object), Value::Object(fields)) = (object, fields) {
         object.extend(fields);
-    }
-}
-
-/// Puts text under `name`, and other bytes under `name_base64`.
-pub(crate) fn set_bytes(object: &mut Value, name: &str, bytes: &[u8]) {
-    match str::from_utf8(bytes) {
-        Ok(text) => object[name] = text.into(),
-        Err(_) => object[format!("{name}_base64")] = BASE64_STANDARD.encode(bytes).into(),
     }
 }
 

@@ -14,6 +14,9 @@ pub(crate) fn table(command: TableCommand) -> Outcome {
         TableCommand::Create { name, conflicts, replicas, consistency, grace, connection } => {
             let conflicts = match conflicts {
                 ConflictRule::Lww => Conflicts::Lww,
+                ConflictRule::Siblings => Conflicts::Siblings,
+                ConflictRule::Counter => Conflicts::Counter,
+                ConflictRule::Set => Conflicts::Set,
             };
             let spec = TableSpec { name, conflicts, replicas, consistency, grace: grace.into() };
             let result = connection.client().and_then(|client| client.create_table(&spec));

@@ -127,7 +127,11 @@ impl Client {
         receiver.await.unwrap_or_else(|_| {
             let reads = matches!(
                 request,
-                Request::Get { .. } | Request::Locate { .. } | Request::Describe | Request::Status
+                Request::Get { .. }
+                    | Request::Page { .. }
+                    | Request::Locate { .. }
+                    | Request::Describe
+                    | Request::Status
             );
             Err(stopped(if reads { ErrorKind::Refused } else { ErrorKind::Unknown }))
         })

@@ -63,6 +63,7 @@ struct State {
     polling_until: Duration,
     polled_at: Duration,
     waiting_for_room: usize,
+    parked: usize,
 }
 
 struct Call {
@@ -92,6 +93,7 @@ impl Client {
             polling_until: Duration::ZERO,
             polled_at: Duration::ZERO,
             waiting_for_room: 0,
+            parked: 0,
         });
         let shared =
             Shared { clocks: Clocks::start(), registry, waker, room: Condvar::new(), state };
@@ -106,9 +108,27 @@ impl Client {
     }
 
     fn call_all(&self, requests: &[Request<'_>], timeout: Duration) -> Vec<Result<Output, Error>> {
-        let start = |&request| self.shared.start(request, timeout).map(|(_, call)| call);
-        let calls: Vec<_> = requests.iter().map(start).collect();
-        calls.into_iter().map(|call| self.shared.wait(self.shared.lock(), call?)).collect()
+        let (shared, mut rest, mut results) = (&*self.shared, requests.iter().copied(), Vec::new());
+        while let Some(first) = rest.next() {
+            let (mut state, call) = match shared.start(first, timeout) {
+                Ok(started) => started,
+                Err(error) => {
+                    results.push(Err(error));
+                    continue;
+                }
+            };
+            // All that fit leave together.
+            let (now, mut calls) = (shared.clocks.now(), vec![call]);
+            while state.core.has_room()
+                && let Some(request) = rest.next()
+            {
+                calls.push(state.submit(now, request, timeout));
+            }
+            shared.act(&mut state, now);
+            drop(state);
+            results.extend(calls.into_iter().map(|call| shared.wait(shared.lock(), call)));
+        }
+        results
     }
 }
 
@@ -148,8 +168,7 @@ impl Shared {
         }
         // Other callers may have given the core a later time while the lock was away.
         now.monotonic = now.monotonic.max(state.polled_at);
-        let call = state.calls.insert(Call { parked: None, result: None });
-        state.core.submit(now, request, timeout, call);
+        let call = state.submit(now, request, timeout);
         self.act(&mut state, now);
         Ok((state, call))
     }
@@ -168,10 +187,12 @@ impl Shared {
                 state = self.poll(state, self.clocks.now(), until);
             } else {
                 state.calls[call].parked = Some(thread::current());
+                state.parked += 1;
                 drop(state);
                 thread::park();
                 state = self.lock();
                 state.calls[call].parked = None;
+                state.parked -= 1;
             }
         }
     }
@@ -216,9 +237,17 @@ impl Shared {
 }
 
 impl State {
+    fn submit(&mut self, now: Now, request: Request<'_>, timeout: Duration) -> usize {
+        let call = self.calls.insert(Call { parked: None, result: None });
+        self.core.submit(now, request, timeout, call);
+        call
+    }
+
     /// Wakes a parked caller to take over the polling.
     fn hand_on(&mut self) {
-        if let Some(thread) = self.calls.iter_mut().find_map(|(_, call)| call.parked.take()) {
+        if self.parked > 0
+            && let Some(thread) = self.calls.iter_mut().find_map(|(_, call)| call.parked.take())
+        {
             thread.unpark();
         }
     }

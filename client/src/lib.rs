@@ -28,17 +28,23 @@
 mod asynchronous;
 pub mod blocking;
 pub mod core;
+mod entry;
 mod error;
 mod operations;
 mod request;
 pub mod sockets;
 pub mod system;
+pub mod tuple;
 
 pub use asynchronous::Client;
+pub use entry::Entry;
 pub use error::{Error, ErrorKind, printable};
-pub use request::{Entry, GetOptions, NodeOutcome, Receipt, WriteOptions};
+pub use request::{
+    BatchRow, GetOptions, NodeOutcome, Page, PageOptions, Range, Receipt, Rows, WriteOptions,
+};
 pub use ringkv_wire::message::{Health, NodeReport, NodeStatus, RepairTally, Status};
+pub use ringkv_wire::state::{Change, Context};
 pub use ringkv_wire::{
-    Cluster, Conflicts, DEFAULT_TABLE, Level, Member, NodeId, Ownership, Table, TableSpec,
-    Timestamp, limits,
+    Cluster, Conflicts, Cut as Cursor, DEFAULT_TABLE, Level, Member, NodeId, Ownership, Table,
+    TableSpec, Timestamp, json, limits,
 };

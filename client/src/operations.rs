@@ -32,10 +32,7 @@ macro_rules! operations {
             key: impl AsRef<[u8]>,
             options: $crate::GetOptions<'_>,
         ) -> Result<Option<$crate::Entry>, $crate::Error> {
-            match self.run(Request::Get { key: key.as_ref(), options })$(.$await)?? {
-                Output::Found(entry) => Ok(Some(entry)),
-                _ => Ok(None),
-            }
+            Ok(self.run(Request::Get { key: key.as_ref(), options })$(.$await)??.into_entry())
         }
 
         /// Stores a plain key in the default table.
@@ -74,6 +71,139 @@ macro_rules! operations {
         ) -> Result<$crate::Receipt, $crate::Error> {
             let request = Request::Delete { key: key.as_ref(), options };
             Ok($crate::operations::output!(Written, self.run(request)$(.$await)??))
+        }
+
+        /// Reads the same sort key under many keys at once.
+        pub $($async)? fn get_many(
+            &self,
+            keys: &[impl AsRef<[u8]>],
+            options: $crate::GetOptions<'_>,
+        ) -> Result<Vec<Option<$crate::Entry>>, $crate::Error> {
+            let get = |key| Request::Get { key: AsRef::as_ref(key), options };
+            let requests: Vec<_> = keys.iter().map(get).collect();
+            let results = self.run_all(&requests)$(.$await)?;
+            results.into_iter().map(|result| result.map(Output::into_entry)).collect()
+        }
+
+        /// Writes rows of one partition under one timestamp. If it is done, all of them are.
+        pub $($async)? fn batch(
+            &self,
+            key: impl AsRef<[u8]>,
+            rows: &[$crate::BatchRow<'_>],
+            options: $crate::WriteOptions<'_>,
+        ) -> Result<$crate::Receipt, $crate::Error> {
+            let request = Request::Batch { key: key.as_ref(), rows, options };
+            Ok($crate::operations::output!(Written, self.run(request)$(.$await)??))
+        }
+
+        /// Reads a range of one partition, up to the limit or about 16 MiB.
+        pub $($async)? fn scan(
+            &self,
+            key: impl AsRef<[u8]>,
+            range: $crate::Range<'_>,
+            options: $crate::PageOptions<'_>,
+        ) -> Result<$crate::Page, $crate::Error> {
+            self.page($crate::Rows::Partition { key: key.as_ref(), range }, options)$(.$await)?
+        }
+
+        /// Reads the rows that carry `term` in the index `name`, up to the limit or about 16 MiB.
+        pub $($async)? fn lookup(
+            &self,
+            name: &str,
+            term: impl AsRef<[u8]>,
+            options: $crate::PageOptions<'_>,
+        ) -> Result<$crate::Page, $crate::Error> {
+            self.page($crate::Rows::Term { name, term: term.as_ref() }, options)$(.$await)?
+        }
+
+        /// Asks again and again until the page is full or the rows end. The timeout is for each ask.
+        pub $($async)? fn page(
+            &self,
+            rows: $crate::Rows<'_>,
+            options: $crate::PageOptions<'_>,
+        ) -> Result<$crate::Page, $crate::Error> {
+            let mut page = $crate::Page { entries: Vec::new(), cursor: options.cursor.cloned() };
+            let (mut limit, mut bytes) = (options.limit, 0);
+            loop {
+                let options = $crate::PageOptions { limit, cursor: page.cursor.as_ref(), ..options };
+                let output = self.run(Request::Page { rows, options })$(.$await)??;
+                let more = $crate::operations::output!(Page, output);
+                limit = limit.saturating_sub(more.entries.len() as u32);
+                bytes += more.entries.iter().map(|entry| entry.value.len()).sum::<usize>();
+                page.entries.extend(more.entries);
+                page.cursor = more.cursor;
+                if limit == 0 || page.cursor.is_none() || bytes >= $crate::limits::BATCH_BYTES_MAX {
+                    return Ok(page);
+                }
+            }
+        }
+
+        /// Reads a row of a `siblings` table, and replaces the siblings that it found, if any, with
+        /// what `merge` makes of them. A write that comes in between becomes a sibling.
+        pub $($async)? fn merge<V: AsRef<[u8]>>(
+            &self,
+            key: impl AsRef<[u8]>,
+            options: $crate::WriteOptions<'_>,
+            merge: impl FnOnce(&[bytes::Bytes]) -> V,
+        ) -> Result<$crate::Receipt, $crate::Error> {
+            let $crate::WriteOptions { table, sort, level, .. } = options;
+            let read = $crate::GetOptions { table, sort, level, ..Default::default() };
+            let entry = self.get_with(key.as_ref(), read)$(.$await)??;
+            let context = entry.as_ref().map(|entry| {
+                let message = "merge needs a siblings table; in this one it would lose concurrent writes";
+                entry.context().ok_or_else(|| $crate::Error::new($crate::ErrorKind::Invalid, message))
+            });
+            let (context, value) = (context.transpose()?, merge(&entry.map_or(Vec::new(), |it| it.siblings())));
+            let options = $crate::WriteOptions { context: context.as_ref(), ..options };
+            self.put_with(key, value, options)$(.$await)?
+        }
+
+        /// Adds to a counter. One of unknown outcome is never sent again, so it counts at most once.
+        pub $($async)? fn increment(
+            &self,
+            key: impl AsRef<[u8]>,
+            delta: i64,
+            options: $crate::WriteOptions<'_>,
+        ) -> Result<$crate::Receipt, $crate::Error> {
+            self.update(key, &$crate::Change::Increment(delta), options)$(.$await)?
+        }
+
+        /// Adds members to a set.
+        pub $($async)? fn add_members(
+            &self,
+            key: impl AsRef<[u8]>,
+            members: &[impl AsRef<[u8]>],
+            options: $crate::WriteOptions<'_>,
+        ) -> Result<$crate::Receipt, $crate::Error> {
+            let add = members.iter().map(|member| member.as_ref().to_vec()).collect();
+            self.update(key, &$crate::Change::Members { add, remove: Vec::new() }, options)$(.$await)?
+        }
+
+        /// Removes members from a set. A concurrent add of one of them wins.
+        pub $($async)? fn remove_members(
+            &self,
+            key: impl AsRef<[u8]>,
+            members: &[impl AsRef<[u8]>],
+            options: $crate::WriteOptions<'_>,
+        ) -> Result<$crate::Receipt, $crate::Error> {
+            let remove = members.iter().map(|member| member.as_ref().to_vec()).collect();
+            self.update(key, &$crate::Change::Members { add: Vec::new(), remove }, options)$(.$await)?
+        }
+
+        /// Makes any one change to a counter or a set.
+        pub $($async)? fn update(
+            &self,
+            key: impl AsRef<[u8]>,
+            change: &$crate::Change,
+            options: $crate::WriteOptions<'_>,
+        ) -> Result<$crate::Receipt, $crate::Error> {
+            let request = Request::Update { key: key.as_ref(), change, options };
+            Ok($crate::operations::output!(Written, self.run(request)$(.$await)??))
+        }
+
+        /// Runs requests side by side, in no order, and gives their results in the order asked.
+        pub $($async)? fn run_all(&self, requests: &[Request<'_>]) -> Vec<Result<Output, $crate::Error>> {
+            self.call_all(requests, self.timeout.unwrap_or($crate::core::TIMEOUT_DEFAULT))$(.$await)?
         }
 
         /// The nodes that hold a key of `table`, first choice first.

@@ -1,10 +1,13 @@
 //! What callers ask for and what they get back.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use bytes::Bytes;
 use ringkv_wire::message::{RepairTally, Status};
+use ringkv_wire::state::{Change, Context};
 use ringkv_wire::{Cluster, DEFAULT_TABLE, Level, Member, NodeId, TableSpec, Timestamp};
+
+use crate::{Cursor, Entry};
 
 /// The choices of a get. The default reads the plain key from table `default` at its own level.
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +35,14 @@ pub struct WriteOptions<'a> {
     pub level: Option<Level>,
     /// The caller's own timestamp. Writes are linearizable only if this is left to the library.
     pub timestamp: Option<Timestamp>,
+    /// The value vanishes this long after the write.
+    pub ttl: Option<Duration>,
+    /// Or at this time, if that is sooner.
+    pub expires_at: Option<Timestamp>,
+    /// Pairs of an index's name and a term under which lookups find the row.
+    pub index: &'a [(&'a str, &'a [u8])],
+    /// In a table other than `lww`: the [`Entry::context`] of what this write replaces.
+    pub context: Option<&'a Context>,
 }
 
 impl Default for GetOptions<'_> {
@@ -42,16 +53,68 @@ impl Default for GetOptions<'_> {
 
 impl Default for WriteOptions<'_> {
     fn default() -> Self {
-        Self { table: DEFAULT_TABLE, sort: &[], level: None, timestamp: None }
+        let (sort, level, timestamp, ttl, expires_at, index, context) = Default::default();
+        Self { table: DEFAULT_TABLE, sort, level, timestamp, ttl, expires_at, index, context }
     }
 }
 
-/// What a get found.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
-    pub value: Bytes,
-    /// Of the write that stored it.
-    pub timestamp: Timestamp,
+/// One row of a batch.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BatchRow<'a> {
+    pub sort: &'a [u8],
+    /// `None` deletes the row.
+    pub value: Option<&'a [u8]>,
+    pub index: &'a [(&'a str, &'a [u8])],
+}
+
+/// The rows with `from <= sort < to`. The default is the whole partition, lowest first.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Range<'a> {
+    pub from: &'a [u8],
+    pub to: Option<&'a [u8]>,
+    pub reverse: bool,
+}
+
+/// The choices of a scan or a lookup. The default gives the first 1,000 rows from table `default`.
+#[derive(Clone, Copy, Debug)]
+pub struct PageOptions<'a> {
+    pub table: &'a str,
+    /// `None` is the table's own level.
+    pub level: Option<Level>,
+    pub limit: u32,
+    /// That of the last page.
+    pub cursor: Option<&'a Cursor>,
+}
+
+impl Default for PageOptions<'_> {
+    fn default() -> Self {
+        Self { table: DEFAULT_TABLE, level: None, limit: 1000, cursor: None }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Page {
+    pub entries: Vec<Entry>,
+    /// Where to go on, unless this page is known to be the last.
+    pub cursor: Option<Cursor>,
+}
+
+/// Which rows a page is taken from.
+#[derive(Clone, Copy, Debug)]
+pub enum Rows<'a> {
+    Partition {
+        key: &'a [u8],
+        range: Range<'a>,
+    },
+    Term {
+        name: &'a str,
+        term: &'a [u8],
+    },
+    /// One of `parts` equal parts of the table, counted from 0, in no useful order.
+    Table {
+        part: u32,
+        parts: u32,
+    },
 }
 
 /// A put or a delete that is done.
@@ -89,6 +152,23 @@ pub enum Request<'a> {
         key: &'a [u8],
         options: WriteOptions<'a>,
     },
+    /// Gives `Written`. The options' `sort` and `index` must be empty.
+    Batch {
+        key: &'a [u8],
+        rows: &'a [BatchRow<'a>],
+        options: WriteOptions<'a>,
+    },
+    /// Gives `Written`.
+    Update {
+        key: &'a [u8],
+        change: &'a Change,
+        options: WriteOptions<'a>,
+    },
+    /// Gives `Page`, which may have fewer rows than the limit, or none, and yet have a cursor.
+    Page {
+        rows: Rows<'a>,
+        options: PageOptions<'a>,
+    },
     /// Gives `Replicas`.
     Locate {
         key: &'a [u8],
@@ -114,6 +194,9 @@ impl Request<'_> {
             Self::Get { key, options } => key.len() + options.sort.len(),
             Self::Put { key, value, options } => key.len() + options.sort.len() + value.len(),
             Self::Delete { key, options } => key.len() + options.sort.len(),
+            Self::Batch { rows, .. } => {
+                rows.iter().map(|row| row.sort.len() + row.value.map_or(0, <[u8]>::len)).sum()
+            }
             _ => 0,
         }
     }
@@ -125,10 +208,18 @@ pub enum Output {
     Found(Entry),
     Absent,
     Written(Receipt),
+    Page(Page),
     /// First choice first.
     Replicas(Vec<Member>),
     Cluster(Arc<Cluster>),
     Status(Box<Status>),
     Repaired(Box<RepairTally>),
     Done,
+}
+
+impl Output {
+    /// What a get found, if anything.
+    pub fn into_entry(self) -> Option<Entry> {
+        if let Self::Found(entry) = self { Some(entry) } else { None }
+    }
 }

@@ -28,6 +28,12 @@ impl Damage {
             && self.table.is_none_or(|table| table == key.table())
     }
 
+    pub(crate) fn may_hide_any(&self, table: TableId, tokens: Tokens) -> bool {
+        self.lost_up_to.is_some()
+            && self.tokens.overlap(tokens).is_some()
+            && self.table.is_none_or(|own| own == table)
+    }
+
     pub(crate) fn covers(&self, other: &Self) -> bool {
         (self.file == other.file || other.lost_up_to.is_some())
             && self.lost_up_to >= other.lost_up_to

@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 use std::rc::Rc;
 
 use ringkv_env::{Budget, Core, Disk};
+use ringkv_wire::peer::{Page, Scan};
 use ringkv_wire::{KeyRef, Row, RowRef, TableId, Timestamp, Token, Tokens};
 
 use crate::damage::Damage;
@@ -69,6 +70,11 @@ impl<E: Core + Disk> Engine<E> {
     /// As [`Engine::get`], but it gives what is left where rows are lost, and caches no row.
     pub async fn get_surviving(&self, key: KeyRef<'_>) -> Result<Option<Row>, Error> {
         self.shard.get_surviving(key).await
+    }
+
+    /// The first rows of a span, which must not be empty. It fails if damage may hide any.
+    pub async fn read_page(&self, scan: &Scan) -> Result<Page, Error> {
+        self.shard.read_page(scan).await
     }
 
     /// Visits rows in key order, from the token `first` and past the key `after`. It sees all that

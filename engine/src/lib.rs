@@ -20,6 +20,7 @@ mod log;
 mod manifest;
 mod memtable;
 mod options;
+mod paging;
 mod read;
 mod scan;
 mod shard;

@@ -11,13 +11,15 @@ use smallvec::SmallVec;
 
 use crate::cache::HashedKey;
 use crate::codec::Malformed;
+use crate::damage::Damage;
 use crate::shard::Shard;
 use crate::table::Found;
 use crate::values::{Pointer, value_damage};
+use crate::version::Version;
 use crate::{Error, Host};
 
 #[inline]
-fn merge(a: Option<Row>, b: Option<Row>) -> Option<Row> {
+pub(crate) fn merge(a: Option<Row>, b: Option<Row>) -> Option<Row> {
     match (a, b) {
         (Some(a), Some(b)) => Some(a.merge(b)),
         (a, b) => a.or(b),
@@ -25,8 +27,8 @@ fn merge(a: Option<Row>, b: Option<Row>) -> Option<Row> {
 }
 
 #[inline]
-fn timestamp(row: &Option<Row>) -> Option<Timestamp> {
-    row.as_ref().map(|row| row.view().timestamp())
+fn hidden_below(row: &Option<Row>) -> Option<Timestamp> {
+    row.as_ref().map(|row| row.view().hides_below())
 }
 
 impl<E: Host> Shard<E> {
@@ -76,7 +78,7 @@ impl<E: Host> Shard<E> {
     #[inline]
     fn in_memory(&self, key: HashedKey<'_>) -> Result<Option<Row>, Option<Row>> {
         let recent = self.in_memtables(key);
-        let floor = timestamp(&recent).unwrap_or_default();
+        let floor = hidden_below(&recent).unwrap_or_default();
         if self.version.borrow().highest < Some(floor) {
             return Ok(recent);
         }
@@ -96,17 +98,21 @@ impl<E: Host> Shard<E> {
         // Rows that are lost when the read begins may be healed behind its back.
         let (freezes, before) = (self.freezes.get(), self.version());
         let best = self.merge_tables(key, recent).await?;
-        let newest = timestamp(&best).unwrap_or_default();
+        let newest = hidden_below(&best).unwrap_or_default();
         if let Some(damage) =
             [before, self.version()].iter().find_map(|it| it.damage_hiding(key, newest))
         {
-            let cause = Malformed("rows are lost there, and this key may be among them");
-            return Err(self.files.damaged(damage.file, damage.offset, cause));
+            return Err(self.loss(damage));
         }
         if let Some(row) = best.as_ref().filter(|_| freezes == self.freezes.get()) {
             self.cache.merge_row(hashed, row, || true);
         }
         Ok(best)
+    }
+
+    pub(crate) fn loss(&self, damage: &Damage) -> Error {
+        let cause = Malformed("rows are lost there, and this key may be among them");
+        self.files.damaged(damage.file, damage.offset, cause)
     }
 
     /// The merge of the versions that are left, past the row cache and whatever may be lost.
@@ -124,7 +130,7 @@ impl<E: Host> Shard<E> {
         }
         let version = self.version();
 
-        let mut newest = timestamp(&best);
+        let mut newest = hidden_below(&best);
         let mut pointers = SmallVec::<[Pointer; 2]>::new();
         for table in version.tables_for(key) {
             if Some(table.highest) < newest {
@@ -138,9 +144,22 @@ impl<E: Host> Shard<E> {
                 }
                 _ => {}
             }
-            newest = newest.max(timestamp(&best));
+            newest = newest.max(hidden_below(&best));
         }
 
+        self.merge_large_rows(&version, key, best, &pointers).await
+    }
+
+    /// Reads those of `pointers` that can win.
+    pub(crate) async fn merge_large_rows(
+        &self,
+        version: &Version,
+        key: KeyRef<'_>,
+        mut best: Option<Row>,
+        pointers: &[Pointer],
+    ) -> Result<Option<Row>, Error> {
+        let newest =
+            pointers.iter().map(|pointer| pointer.timestamp).max().max(hidden_below(&best));
         for pointer in pointers.iter().filter(|pointer| Some(pointer.timestamp) == newest) {
             let file = &version.values[&pointer.file];
             let _permit = self.reading.take(pointer.span.length as usize).await;

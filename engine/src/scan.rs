@@ -7,7 +7,7 @@ use std::cmp::Ordering;
 use std::ops::ControlFlow;
 use std::rc::Rc;
 
-use ringkv_wire::{Digest, KeyRef, Row, Timestamp};
+use ringkv_wire::{Cut, Digest, KeyRef, Row, Span, Timestamp, Tokens};
 
 use crate::background::Merge;
 use crate::memtable::Memtable;
@@ -24,13 +24,20 @@ pub struct Scanned<'a> {
     pub digest: Digest,
     pub row_bytes: usize,
     pub dead_since: Option<Timestamp>,
+    pub has_terms: bool,
 }
 
 impl<'a> From<Entry<'a>> for Scanned<'a> {
     #[inline]
     fn from(entry: Entry<'a>) -> Self {
         let (row_bytes, dead_since) = (entry.row_bytes(), entry.dead_since());
-        Self { key: entry.key(), digest: entry.digest(), row_bytes, dead_since }
+        Self {
+            key: entry.key(),
+            digest: entry.digest(),
+            row_bytes,
+            dead_since,
+            has_terms: entry.has_terms(),
+        }
     }
 }
 
@@ -43,7 +50,10 @@ impl<E: Host> Shard<E> {
         self.order_memtables().await?;
         let mut stored = None;
         loop {
-            let recent = self.recent_rows(&start);
+            let rest = Span::from(Tokens { first: start.token, ..Tokens::ALL })
+                .rest(start.after().map(Cut::after_key), false);
+            let recent =
+                rest.map_or(Vec::new(), |rest| self.recent_rows(&rest, false, RECENT_ROWS_MAX));
             let version = self.version();
             stored.take_if(|(opened_on, _, _)| !Rc::ptr_eq(opened_on, &version));
             let (_, merge, has_entry) = match &mut stored {
@@ -66,6 +76,10 @@ impl<E: Host> Shard<E> {
                 let winner = match rows.next_if(|_| order.is_le()).map(Entry::Row) {
                     None => merge.entry(),
                     Some(row) if order.is_lt() => row,
+                    Some(Entry::Row(row)) if let Some(stored) = merge.entry().state() => {
+                        tied = Some(row.to_row().merge(stored.to_row()));
+                        tied.as_ref().map_or(merge.entry(), |merged| Entry::Row(merged.view()))
+                    }
                     Some(row) => match row.timestamp().cmp(&merge.entry().timestamp()) {
                         Ordering::Less => merge.entry(),
                         Ordering::Equal if row.digest() != merge.entry().digest() => {
@@ -96,7 +110,7 @@ impl<E: Host> Shard<E> {
     }
 
     /// Orders the keys that the memtables hold now, however many more arrive meanwhile.
-    async fn order_memtables(&self) -> Result<(), Error> {
+    pub(crate) async fn order_memtables(&self) -> Result<(), Error> {
         let mut steps = 0;
         self.each_memtable(|memtable| steps = steps.max(memtable.order.borrow().steps_behind()));
         for _ in 0..steps {
@@ -106,17 +120,20 @@ impl<E: Host> Shard<E> {
         Ok(())
     }
 
-    /// The first rows of the memtables from `start` on.
-    fn recent_rows(&self, start: &Start) -> Vec<Row> {
+    /// The first `count` rows that the memtables have in `span`, from either end.
+    pub(crate) fn recent_rows(&self, span: &Span, reverse: bool, count: usize) -> Vec<Row> {
         let mut rows = Vec::new();
         self.each_memtable(|memtable| {
             let order = memtable.order.borrow();
-            let keys = order.keys_from(start).take(RECENT_ROWS_MAX);
-            rows.extend(keys.filter_map(|key| self.in_memtables(self.cache.hashed(key))));
+            let mut keys = order.keys_in(span);
+            let keys = std::iter::from_fn(|| if reverse { keys.next_back() } else { keys.next() });
+            rows.extend(
+                keys.take(count).filter_map(|key| self.in_memtables(self.cache.hashed(key))),
+            );
         });
-        rows.sort_by(|a, b| a.view().key().cmp(&b.view().key()));
+        rows.sort_by(|a, b| a.view().key().order(b.view().key(), reverse));
         rows.dedup_by(|a, b| a.view().key() == b.view().key());
-        rows.truncate(RECENT_ROWS_MAX);
+        rows.truncate(count);
         rows
     }
 }

@@ -21,12 +21,15 @@ pub(crate) struct Pointer {
     pub span: Span,
     /// More than the span's length if the row is compressed.
     pub row_bytes: u32,
+    pub has_terms: bool,
     /// The hash of the row's digest, which doubles as its checksum.
     pub hash: u64,
 }
 
 impl Pointer {
     pub(crate) const BYTES: usize = 44;
+    /// In the stored `row_bytes`.
+    const TERMS_FLAG: u32 = 1 << 31;
 
     pub(crate) fn to(row: RowRef<'_>, file: u64, span: Span) -> Self {
         Self {
@@ -35,6 +38,7 @@ impl Pointer {
             file,
             span,
             row_bytes: row.bytes().len() as u32,
+            has_terms: row.has_terms(),
             hash: row.digest().hash,
         }
     }
@@ -44,19 +48,22 @@ impl Pointer {
         out.put_u64_le(self.expiry.0);
         out.put_u64_le(self.file);
         self.span.encode(out);
-        out.put_u32_le(self.row_bytes);
+        out.put_u32_le(self.row_bytes | if self.has_terms { Self::TERMS_FLAG } else { 0 });
         out.put_u64_le(self.hash);
     }
 
     pub(crate) fn decode(mut bytes: &[u8]) -> Result<Self, Malformed> {
-        Ok(Self {
+        let flagged = Self {
             timestamp: Timestamp(bytes.try_get_u64_le()?),
             expiry: Timestamp(bytes.try_get_u64_le()?),
             file: bytes.try_get_u64_le()?,
             span: Span::decode(&mut bytes)?,
             row_bytes: bytes.try_get_u32_le()?,
+            has_terms: false,
             hash: bytes.try_get_u64_le()?,
-        })
+        };
+        let row_bytes = flagged.row_bytes & !Self::TERMS_FLAG;
+        Ok(Self { row_bytes, has_terms: row_bytes != flagged.row_bytes, ..flagged })
     }
 
     pub(crate) fn decode_row(&self, stored: &[u8]) -> Result<Row, Malformed> {

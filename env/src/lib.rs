@@ -44,6 +44,10 @@ pub enum PlantedBug {
     RepairSkipsDeletes,
     /// A repair that left out a replica raises the purge floor all the same.
     PurgeWithoutEveryReplica,
+    /// An update overlooks those before it that are not synced yet.
+    IgnorePendingUpdates,
+    /// A row is stored before its index entries.
+    RowBeforeEntries,
 }
 
 /// One core's clocks, tasks and randomness.

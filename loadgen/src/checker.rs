@@ -2,8 +2,12 @@
 
 use std::time::Duration;
 
+use ringkv_client::limits::PAGE_BYTES;
+use ringkv_client::{Entry, Page};
+
 use crate::driver::Answer;
 use crate::history::{BEFORE_RUN, History, ReadStart, Sequence, Verdict, WriteEnd};
+use crate::layout::Layout;
 use crate::value::{Key, Value};
 
 /// A request in flight. Its driver hands it back with the answer.
@@ -19,6 +23,8 @@ pub(crate) struct Ticket {
 pub(crate) enum Kind {
     Read(ReadStart),
     ReadAbsent,
+    /// Of so many rows.
+    Scan(u32),
     Write(Sequence),
 }
 
@@ -42,13 +48,14 @@ pub(crate) struct Checker {
     /// which pass faster than writes, so no two runs in a row share a version.
     first_version: u64,
     value_bytes: usize,
+    layout: Layout,
 }
 
 impl Ticket {
     pub(crate) fn key(self) -> Key {
         match self.kind {
             Kind::ReadAbsent => Key::Absent(self.key),
-            Kind::Read(_) | Kind::Write(_) => Key::Stored(self.key),
+            Kind::Read(_) | Kind::Scan(_) | Kind::Write(_) => Key::Stored(self.key),
         }
     }
 }
@@ -61,8 +68,13 @@ impl Finding<'_> {
 }
 
 impl Checker {
-    pub(crate) fn new(history: History, first_version: u64, value_bytes: usize) -> Self {
-        Self { history, first_version, value_bytes }
+    pub(crate) fn new(
+        history: History,
+        first_version: u64,
+        value_bytes: usize,
+        layout: Layout,
+    ) -> Self {
+        Self { history, first_version, value_bytes, layout }
     }
 
     pub(crate) fn begin_read(&mut self, key: Key, due: Duration) -> Ticket {
@@ -78,6 +90,32 @@ impl Checker {
         (Ticket { key, due, kind: Kind::Write(write) }, value)
     }
 
+    /// Every value is checked, and their order, but not how new they are.
+    fn judge_page(&self, from: u64, limit: usize, page: &Page) -> Finding<'static> {
+        let key_of = |entry: &Entry| {
+            let key = Key::number_in(entry.sort())
+                .filter(|&key| self.layout.partition(key) == self.layout.partition(from))?;
+            Value::version_in(&entry.value, key).map(|_| key)
+        };
+        let Some(keys) = page.entries.iter().map(key_of).collect::<Option<Vec<_>>>() else {
+            return Finding::WrongValue("a scan from it gave a row that no run wrote there");
+        };
+        if keys.len() > limit
+            || !keys.is_sorted_by(|a, b| if self.layout.scans_backwards() { a > b } else { a < b })
+        {
+            return Finding::WrongValue("a scan from it gave too many rows, or rows out of order");
+        }
+        let is_full =
+            page.entries.iter().map(|entry| entry.value.len()).sum::<usize>() > PAGE_BYTES / 2;
+        let mut expected =
+            self.layout.scanned(from).take(if is_full { keys.len() } else { limit }).enumerate();
+        if expected.all(|(at, key)| keys.get(at) == Some(&key)) {
+            Finding::RightValue
+        } else {
+            Finding::Miss
+        }
+    }
+
     pub(crate) fn end<'a>(&mut self, ticket: Ticket, answer: Answer<'a>) -> Finding<'a> {
         if let Kind::Read(start) = ticket.kind {
             self.history.end_read(start);
@@ -88,7 +126,7 @@ impl Checker {
                     Answer::Done => (WriteEnd::Acknowledged, Finding::Written),
                     Answer::Refused(why) => (WriteEnd::Refused, Finding::RefusedWrite(why)),
                     Answer::Unknown(why) => (WriteEnd::Unknown, Finding::UnknownWrite(why)),
-                    Answer::Found(_) | Answer::Absent => {
+                    Answer::Found(_) | Answer::Absent | Answer::Page(_) => {
                         (WriteEnd::Unknown, Finding::UnknownWrite("answered as if it were a read"))
                     }
                 };
@@ -97,6 +135,12 @@ impl Checker {
             }
             (_, Answer::Refused(why) | Answer::Unknown(why)) => Finding::ReadError(why),
             (_, Answer::Done) => Finding::ReadError("answered as if it were a write"),
+            (Kind::Scan(limit), Answer::Page(page)) => {
+                self.judge_page(ticket.key, limit as usize, page)
+            }
+            (Kind::Scan(_), _) | (_, Answer::Page(_)) => {
+                Finding::ReadError("answered as another kind of read")
+            }
             (Kind::ReadAbsent, Answer::Absent) => Finding::Miss,
             (Kind::ReadAbsent, Answer::Found(_)) => Finding::WrongValue("it was never written"),
             (Kind::Read(start), Answer::Absent) => match self.history.judge(start, BEFORE_RUN) {

@@ -7,6 +7,8 @@
 mod checker;
 mod driver;
 mod history;
+mod layout;
+mod mix;
 mod options;
 mod report;
 mod runner;
@@ -64,7 +66,7 @@ fn run(options: &Options) -> Result<u8, Error> {
     options.validate().map_err(Error::Invalid)?;
     let report = match &options.target {
         Target::Ringkv(seeds) => {
-            run_stages(options, |lane| Native::new(seeds.clone(), lane, options.timeout))
+            run_stages(options, |lane| Native::new(seeds.clone(), lane, options))
         }
         Target::Redis(address) => run_stages(options, |_| Redis::new(*address, options.timeout)),
     }?;

@@ -30,19 +30,31 @@ pub(crate) struct Options {
     #[arg(long, value_parser = target)]
     pub(crate) target: Target,
     #[arg(long, value_enum, default_value = "blob")]
-    workload: Workload,
+    pub(crate) workload: Workload,
     /// How many distinct keys there are
     #[arg(long, default_value_t = 100_000, value_parser = value_parser!(u64).range(1..=KEYS_MAX))]
     pub(crate) keys: u64,
-    /// The size of each value written, as 100 or 10KiB
+    /// The size of each value written, as 100 or 10KiB [ledger: 250; YCSB: 1000]
     #[arg(long, value_name = "BYTES", default_value = "10KiB", value_parser = value_size)]
+    #[arg(default_value_ifs = by_workload(["250", "1000", "1000", "1000", "1000", "1000", "1000"]))]
     pub(crate) value_size: usize,
-    /// The share of requests that are reads
+    /// The share of requests that are reads [ledger: 0; YCSB: its own]
     #[arg(long, value_name = "FRACTION", default_value = "0.909", value_parser = fraction)]
+    #[arg(default_value_ifs = by_workload(["0", "0.5", "0.95", "1", "0.95", "0.95", "1"]))]
     pub(crate) reads: f64,
-    /// How keys are chosen
+    /// How keys are chosen [YCSB: zipf]
     #[arg(long, value_enum, default_value = "uniform")]
+    #[arg(default_value_ifs = by_workload(["uniform", "zipf", "zipf", "zipf", "zipf", "zipf", "zipf"]))]
     pub(crate) distribution: Distribution,
+    /// The ledger's partitions
+    #[arg(long, default_value_t = 1000, value_parser = value_parser!(u64).range(1..=KEYS_MAX))]
+    pub(crate) customers: u64,
+    /// How many terms the ledger's rows are indexed under; 0 is no index
+    #[arg(long, default_value_t = 1000)]
+    pub(crate) isins: u64,
+    /// The share of the ledger's rows that have the first of those terms
+    #[arg(long, value_name = "FRACTION", default_value = "0", value_parser = fraction)]
+    pub(crate) hot_isin: f64,
     /// Write every key once before the timed run
     #[arg(long)]
     pub(crate) preload: bool,
@@ -87,10 +99,32 @@ pub(crate) enum Target {
     Redis(SocketAddr),
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
-enum Workload {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Workload {
     /// Gets and puts of opaque values
     Blob,
+    /// Rows appended under customers, with an index term; a read is a customer's newest 50
+    Ledger,
+    /// Half reads, half updates
+    YcsbA,
+    /// 95% reads, 5% updates
+    YcsbB,
+    /// Reads alone
+    YcsbC,
+    /// 95% reads of the latest keys, 5% inserts
+    YcsbD,
+    /// 95% scans of up to 100 rows, 5% inserts
+    YcsbE,
+    /// Reads, half of which are followed by a write of the same key
+    YcsbF,
+}
+
+/// Defaults for the workloads after the first, in their order.
+fn by_workload(
+    values: [&'static str; 7],
+) -> impl Iterator<Item = (&'static str, &'static str, &'static str)> {
+    let names = ["ledger", "ycsb-a", "ycsb-b", "ycsb-c", "ycsb-d", "ycsb-e", "ycsb-f"];
+    names.into_iter().zip(values).map(|(name, value)| ("workload", name, value))
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -101,6 +135,15 @@ pub(crate) enum Distribution {
 }
 
 impl Options {
+    /// Inserts go to as many keys again, after the others.
+    pub(crate) fn keys_written(&self) -> u64 {
+        if matches!(self.workload, Workload::YcsbD | Workload::YcsbE) {
+            2 * self.keys
+        } else {
+            self.keys
+        }
+    }
+
     /// Checks what depends on more than one option.
     pub(crate) fn validate(&self) -> Result<(), String> {
         let in_flight = u64::from(self.connections) * u64::from(self.pipeline);
@@ -112,6 +155,14 @@ impl Options {
         }
         if matches!(self.target, Target::Redis(_)) && self.consistency.is_some() {
             return Err("--consistency means nothing to a redis:// target; leave it out".into());
+        }
+        if matches!(
+            (&self.target, self.workload),
+            (Target::Redis(_), Workload::Ledger | Workload::YcsbE)
+        ) {
+            return Err(
+                "this workload needs sorted partitions, which a redis:// target lacks".into()
+            );
         }
         if self.timeout.is_zero() {
             return Err("--timeout must be above zero".into());

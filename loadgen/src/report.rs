@@ -87,7 +87,7 @@ impl Tally {
         }
         match ticket.kind {
             Kind::Write(_) => summary.writes += 1,
-            Kind::Read(_) | Kind::ReadAbsent => summary.reads += 1,
+            Kind::Read(_) | Kind::ReadAbsent | Kind::Scan(_) => summary.reads += 1,
         }
         let second = now.as_secs() as usize;
         if summary.ops_each_second.len() <= second {

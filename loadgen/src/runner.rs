@@ -12,13 +12,15 @@ use ringkv_client::core::Now;
 use ringkv_client::system::Clocks;
 
 use crate::Error;
-use crate::checker::{Checker, Ticket};
+use crate::checker::{Checker, Kind, Ticket};
 use crate::driver::{Action, Answer, Driver};
 use crate::history::History;
+use crate::layout::Layout;
+use crate::mix::Request;
 use crate::options::Options;
 use crate::report::{Summary, Tally};
 use crate::sockets::{Event, SocketId, Sockets};
-use crate::stage::{Pace, Request, Stage};
+use crate::stage::{Pace, Stage};
 use crate::trace::Trace;
 
 /// An open loop wakes to start requests no more often than this, to leave the CPU to servers that
@@ -81,7 +83,7 @@ impl Progress {
         move |ticket, answer| {
             let finding = checker.end(ticket, answer);
             self.tally.record(elapsed, ticket, finding);
-            self.stage.note_end(elapsed, ticket.key, finding.is_error());
+            self.stage.note_end(elapsed, ticket, finding.is_error());
             if let Some(trace) = &mut self.trace {
                 trace.record(now.wall, elapsed - ticket.due, !finding.is_error());
             }
@@ -97,7 +99,7 @@ impl Progress {
 impl<D: Driver> Runner<D> {
     pub(crate) fn new(options: &Options, drivers: impl Iterator<Item = D>) -> Result<Self, Error> {
         let clock = Clocks::start();
-        let history = History::new(options.keys).ok_or_else(|| {
+        let history = History::new(options.keys_written()).ok_or_else(|| {
             Error::Invalid("there is not enough memory for 16 bytes a key; lower --keys".into())
         })?;
         let first_version = clock.now().wall.0 * 1000;
@@ -107,7 +109,7 @@ impl<D: Driver> Runner<D> {
             lanes: drivers.map(lane).collect(),
             next_lane: 0,
             sockets: Sockets::new().map_err(Error::NoRing)?,
-            checker: Checker::new(history, first_version, options.value_size),
+            checker: Checker::new(history, first_version, options.value_size, Layout::of(options)),
             timer: Duration::ZERO,
         })
     }
@@ -163,6 +165,7 @@ impl<D: Driver> Runner<D> {
     fn start(&mut self, now: Now, due: Duration, lane: usize, progress: &mut Progress) {
         let (ticket, value) = match progress.stage.next_request() {
             Request::Read(key) => (self.checker.begin_read(key, due), None),
+            Request::Scan { key, rows } => (Ticket { key, due, kind: Kind::Scan(rows) }, None),
             Request::Write(key) => {
                 let (ticket, value) = self.checker.begin_write(key, due);
                 (ticket, Some(value))

@@ -3,31 +3,19 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use rand::rngs::SmallRng;
-use rand::{RngExt, SeedableRng};
-use rand_distr::Zipf;
 use ringkv_client::Level;
 
-use crate::options::{Distribution, KEYS_MAX, Options};
+use crate::checker::{Kind, Ticket};
+use crate::mix::{Mix, Request};
+use crate::options::Options;
 use crate::value::Key;
 
-const ZIPF_EXPONENT: f64 = 0.99;
-/// A prime above any number of keys, so multiplying by it permutes them. Hot keys would otherwise
-/// be neighbours, and share blocks in a store that sorts by key.
-const ZIPF_SCATTER: u64 = 2_654_435_761;
-const _: () = assert!(ZIPF_SCATTER > KEYS_MAX);
 /// A pass over all keys gives up when nothing has succeeded for this many timeouts.
 const STALLED_TIMEOUTS_MAX: u32 = 3;
 /// In an open loop, requests that are due wait while this much is in flight.
 const OPEN_IN_FLIGHT_MAX: usize = 16_384;
 const OPEN_IN_FLIGHT_BYTES_MAX: usize = 256 << 20;
 const NANOS_PER_SECOND: u128 = 1_000_000_000;
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Request {
-    Read(Key),
-    Write(u64),
-}
 
 /// Its times count from its own start.
 pub(crate) struct Stage {
@@ -57,14 +45,6 @@ enum Source {
     Probe { left: u32 },
     Mix { mix: Mix, end: Duration },
     Pass(Pass),
-}
-
-struct Mix {
-    random: SmallRng,
-    keys: u64,
-    zipf: Option<Zipf<f64>>,
-    reads: f64,
-    read_key: fn(u64) -> Key,
 }
 
 /// Every key once, and again for as long as it fails.
@@ -109,14 +89,6 @@ impl Stage {
     }
 
     pub(crate) fn timed(options: &Options) -> Self {
-        let zipf = || Zipf::new(options.keys as f64, ZIPF_EXPONENT).expect("there is a key");
-        let mix = Mix {
-            random: SmallRng::seed_from_u64(options.seed),
-            keys: options.keys,
-            zipf: matches!(options.distribution, Distribution::Zipf).then(zipf),
-            reads: options.reads,
-            read_key: if options.absent { Key::Absent } else { Key::Stored },
-        };
         let closed = Pace::Closed { pipeline: options.pipeline as usize };
         let pace = options.rate.map_or(closed, |rate| {
             let total = (options.duration.as_nanos() * u128::from(rate)).div_ceil(NANOS_PER_SECOND);
@@ -133,7 +105,7 @@ impl Stage {
         Self {
             level: options.consistency,
             pace,
-            source: Source::Mix { mix, end: options.duration },
+            source: Source::Mix { mix: Mix::new(options), end: options.duration },
         }
     }
 
@@ -176,10 +148,13 @@ impl Stage {
         }
     }
 
-    pub(crate) fn note_end(&mut self, now: Duration, key: u64, failed: bool) {
+    pub(crate) fn note_end(&mut self, now: Duration, ticket: Ticket, failed: bool) {
         match &mut self.source {
-            Source::Pass(pass) if failed => pass.failed.push(key),
+            Source::Pass(pass) if failed => pass.failed.push(ticket.key),
             Source::Pass(pass) => pass.last_success = now,
+            Source::Mix { mix, .. } if matches!(ticket.kind, Kind::Read(_)) && !failed => {
+                mix.note_read(ticket.key)
+            }
             Source::Probe { .. } | Source::Mix { .. } => {}
         }
     }
@@ -211,20 +186,6 @@ impl Schedule {
     /// Takes the next request if it is due, and says since when.
     pub(crate) fn take_due(&mut self, now: Duration) -> Option<Duration> {
         self.next_due().filter(|&due| due <= now).inspect(|_| self.issued += 1)
-    }
-}
-
-impl Mix {
-    fn next_request(&mut self) -> Request {
-        let key = match self.zipf {
-            Some(zipf) => self.random.sample(zipf) as u64 * ZIPF_SCATTER % self.keys,
-            None => self.random.random_range(0..self.keys),
-        };
-        if self.random.random::<f64>() < self.reads {
-            Request::Read((self.read_key)(key))
-        } else {
-            Request::Write(key)
-        }
     }
 }
 

@@ -26,6 +26,10 @@ pub(crate) enum Key {
 }
 
 impl Key {
+    pub(crate) fn number_in(bytes: &[u8]) -> Option<u64> {
+        str::from_utf8(bytes.strip_prefix(b"key:")?).ok()?.parse().ok()
+    }
+
     /// Stored keys are spelled as valkey-benchmark's are, so that it can read the same data.
     pub(crate) fn bytes(self) -> [u8; KEY_BYTES] {
         let (mut bytes, number) = match self {

@@ -10,7 +10,7 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import TypeVar
 
-from . import cluster, engine, files, healing, overload, peers
+from . import cluster, engine, files, healing, ledger, overload, peers
 from .machine import scratch
 from .options import PEERS_VARIABLE, SYSTEMS, BenchError, Options, build
 from .servers import Site
@@ -22,6 +22,7 @@ SUITES = {
     "engine": engine.run,
     "overload": overload.run,
     "healing": healing.run,
+    "ledger": ledger.run,
 }
 FIRST_PORT = 27400
 
@@ -66,7 +67,7 @@ def parser() -> argparse.ArgumentParser:
         "--port",
         type=positive(int),
         default=FIRST_PORT,
-        help="the first of 30 ports to listen on (default: %(default)s)",
+        help="the first of 60 ports to listen on (default: %(default)s)",
     )
     add = result.add_argument_group(
         "partial runs",
@@ -79,7 +80,8 @@ def parser() -> argparse.ArgumentParser:
         "--cells",
         type=lambda text: tuple(text.split(",")),
         help="peers: as put-100B-64x1, get-10KB or 4x64; cluster: idle,steady,kill,freeze; "
-        "engine, overload: a value size; healing: detect,load,hints,repair,drift,tail",
+        "engine, overload: a value size; healing: detect,load,hints,repair,drift,tail; "
+        "ledger: steady,burst,peak,scan,deleted,lookup,import,ycsb",
     )
     add("--seconds", type=positive(float), help="the length of every timed run")
     add("--repeats", type=positive(int), help="peers, engine: runs per median")

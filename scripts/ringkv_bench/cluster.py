@@ -6,7 +6,7 @@ from collections.abc import Callable
 from .load import Load, Result, faults
 from .options import BLOB_BYTES, versions
 from .report import Report, figure, progress, table
-from .servers import Ringkv, Site, three_nodes, wait_healthy
+from .servers import Ringkv, Site, cluster_of, wait_healthy
 
 KEYS = 50_000
 STEADY_SECONDS = 60
@@ -92,7 +92,7 @@ def run(site: Site) -> Report:
     cells = {"idle": Suite.idle, "steady": Suite.steady, "kill": Suite.kill, "freeze": Suite.freeze}
     names = site.options.select(list(cells))
     report = Report("Three nodes under the blob workload", [], versions(site.options, ()))
-    with three_nodes(site) as nodes:
+    with cluster_of(3, site) as nodes:
         suite = Suite(site, nodes, report)
         suite.load.preload(nodes)
         for name in names:

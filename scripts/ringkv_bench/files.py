@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from .options import BenchError, versions
 from .report import Report, figure, progress, table
-from .servers import Ringkv, Site, three_nodes, wait_healthy
+from .servers import Ringkv, Site, cluster_of, wait_healthy
 
 FILE_BYTES_MAX = 4 << 20
 FAILURES_SHOWN_MAX = 5
@@ -68,7 +68,7 @@ def run(site: Site) -> Report:
         report.runs[name] = {"files": len(paths), "failed": failed, "seconds": seconds}
         rows.append([name, f"{len(paths) - failed:,}", figure(seconds)])
 
-    with three_nodes(site) as nodes:
+    with cluster_of(3, site) as nodes:
         step("Store", "PUT", nodes)
         nodes[0].kill()
         step("Read with one node killed", "GET", nodes[1:])

@@ -9,7 +9,7 @@ from . import trace
 from .load import Load, faults
 from .options import BLOB_BYTES, versions
 from .report import Report, figure, progress, table
-from .servers import Ringkv, Site, three_nodes, wait_healthy
+from .servers import Ringkv, Site, cluster_of, wait_healthy
 
 FULL_LOAD_SECONDS = 600
 TAIL_SECONDS = 15
@@ -47,7 +47,7 @@ def wait_for(node: Ringkv, condition: Callable[[], bool]) -> None:
 
 
 def detect(site: Site, report: Report) -> None:
-    with three_nodes(site) as nodes:
+    with cluster_of(3, site) as nodes:
         for _ in range(10):
             nodes[0].freeze()
             time.sleep(1)
@@ -62,7 +62,7 @@ def detect(site: Site, report: Report) -> None:
 
 def full_load(site: Site, report: Report) -> None:
     seconds = site.options.seconds or FULL_LOAD_SECONDS
-    with three_nodes(site) as nodes:
+    with cluster_of(3, site) as nodes:
         load = Load(site.options, TAIL_KEYS, BLOB_BYTES, reads=10 / 11)
         result = load.run(nodes, seconds, "--preload", "--verify")
         report.runs["load"] = result | {"suspicions": verdicts(nodes, "SUSPECTED")}
@@ -73,7 +73,7 @@ def full_load(site: Site, report: Report) -> None:
 
 def catch_up(site: Site, report: Report, by_hints: bool) -> None:
     name, keys = "hints" if by_hints else "repair", round(MISSED_WRITES * site.options.scale)
-    with three_nodes(site, {} if by_hints else NO_HINTS) as nodes:
+    with cluster_of(3, site, {} if by_hints else NO_HINTS) as nodes:
         *others, away = nodes
         # After a crash it would repair itself whatever the hints did.
         away.stop()
@@ -97,7 +97,7 @@ def catch_up(site: Site, report: Report, by_hints: bool) -> None:
 
 def drift(site: Site, report: Report) -> None:
     rows = round(DRIFT_ROWS * site.options.scale)
-    with three_nodes(site, NO_HINTS) as nodes:
+    with cluster_of(3, site, NO_HINTS) as nodes:
         *others, away = nodes
 
         def tally(name: str) -> int:
@@ -201,7 +201,7 @@ class Tail:
 
 
 def tail(site: Site, report: Report) -> None:
-    with three_nodes(site, {"memory": f"{MEMORY_MIB}MiB"}) as nodes:
+    with cluster_of(3, site, {"memory": f"{MEMORY_MIB}MiB"}) as nodes:
         Tail(site, nodes, report).run()
 
 
@@ -222,8 +222,8 @@ def run(site: Site) -> Report:
         "A node misses writes while it is stopped. The time runs from starting it until `status` "
         "shows nothing left to bring. The others are then killed, and every key is read from its "
         "copy alone. For repair, and for the differing rows, the nodes have `--hint-window 0s`.",
-        f"The differing rows are overwrites that a stopped node missed, among rows of {SMALL_BYTES} "
-        "B. It repairs them unasked. Traffic is every byte of the repair's frames, both ways.",
+        f"The differing rows are overwrites that a stopped node missed, among rows of "
+        f"{SMALL_BYTES} B. It repairs them unasked. Traffic is all its frames, both ways.",
         f"Latency is that of the blob workload, open-loop at {site.options.rate:,} req/s, for the "
         f"requests due during the disturbance. The nodes have `--memory {MEMORY_MIB}MiB` "
         f"and {TAIL_ROWS:,} rows, of which {TAIL_KEYS:,} are the blobs. The replay is of all the "

@@ -78,7 +78,7 @@ class Ringkv(Server):
         return self.serves("/ready")
 
     def ask(self, command: str, *arguments: str) -> str:
-        words = [command, "--addr", self.address, *arguments]
+        words = [command, *arguments, "--addr", self.address]
         return output_of(self.program, *words, timeout_seconds=COMMAND_SECONDS_MAX)
 
     def nodes(self) -> list[dict[str, Any]]:
@@ -126,13 +126,18 @@ def wait_healthy(nodes: list[Ringkv]) -> None:
 
 
 @contextmanager
-def three_nodes(site: Site, settings: dict[str, str] | None = None) -> Iterator[list[Ringkv]]:
+def cluster_of(
+    count: int, site: Site, settings: dict[str, str] | None = None
+) -> Iterator[list[Ringkv]]:
     """A cluster whose nodes share the machine's CPUs."""
     with ExitStack() as stack:
         first = stack.enter_context(Ringkv(site, 0, None, settings or {}))
         join = {"join": first.address, "secret-file": str(first.directory / "cluster.secret")}
         join |= settings or {}
-        nodes = [first, *(stack.enter_context(Ringkv(site, i, None, join)) for i in (1, 2))]
+        nodes = [
+            first,
+            *(stack.enter_context(Ringkv(site, i, None, join)) for i in range(1, count)),
+        ]
         wait_healthy(nodes)
         yield nodes
     for node in nodes:

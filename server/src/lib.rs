@@ -19,6 +19,7 @@ mod control;
 mod error;
 mod floors;
 pub mod gossip;
+mod index;
 mod mail;
 mod shard;
 mod transport;

@@ -42,6 +42,7 @@ pub(crate) enum Duty {
     /// Answered once the writes that were accepted under the last floors have settled.
     RaiseFloors(Arc<Floors>, ReplyTo<EngineResult>),
     Repair(Scope, RepairRequest, ReplyTo<Result<RepairReply, Failure>>),
+    SweepIndexes(Vec<Tokens>, ReplyTo<EngineResult>),
     IsolateDamage(ReplyTo<EngineResult<Losses>>),
     MarkHealed(Losses, Arc<Unhealed>, ReplyTo<EngineResult>),
 }

@@ -74,6 +74,15 @@ impl Units {
         self.units.get(&id)
     }
 
+    /// The last slice up to which the unit of `slice` goes on without a gap.
+    pub(crate) fn end_of_run(&self, slice: Slice, copies: u8) -> Slice {
+        let later = self
+            .runs
+            .range((copies, slice)..=(copies, Slice(u16::MAX)))
+            .map(|(&(_, first), _)| first);
+        Slice(later.into_iter().find(|&first| first > slice).map_or(u16::MAX, |first| first.0 - 1))
+    }
+
     pub(crate) fn containing(&self, slice: Slice, copies: u8) -> Option<UnitId> {
         self.runs.range((copies, Slice(0))..=(copies, slice)).next_back().map(|(_, &id)| id)
     }

@@ -24,7 +24,7 @@ impl View {
     }
 
     pub(crate) fn is_dropped(&self, table: TableId) -> bool {
-        table < self.cluster.next_table_id && self.cluster.table(table).is_none()
+        table.base() < self.cluster.next_table_id && self.cluster.table(table).is_none()
     }
 
     pub(crate) fn member(&self, index: MemberIndex) -> &Member {

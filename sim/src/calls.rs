@@ -17,6 +17,11 @@ pub fn value_bytes(value: u64) -> Vec<u8> {
     value.to_le_bytes().repeat(VALUE_REPEATS[value as usize % VALUE_REPEATS.len()])
 }
 
+/// The index term of a value.
+pub fn term_of(value: u64) -> u64 {
+    value % 3
+}
+
 fn value_number(bytes: &[u8]) -> u64 {
     let value = u64::from_le_bytes(*bytes.first_chunk().expect("a value was cut short"));
     assert!(bytes == value_bytes(value), "value {value} came back changed");

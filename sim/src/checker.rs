@@ -10,6 +10,7 @@ use std::fmt;
 
 use porcupine_rs::Model;
 
+use crate::calls::term_of;
 use crate::{Action, History, Operation, Outcome};
 
 /// How many operations before the first impossible read are shown.
@@ -31,6 +32,7 @@ struct Register;
 #[derive(Clone, Debug)]
 enum Access {
     Read(Option<u64>),
+    Unmatched(u64),
     Write(Option<u64>),
 }
 
@@ -46,6 +48,7 @@ impl Model for Register {
     fn step(&state: &Option<u64>, access: &Access) -> (bool, Option<u64>) {
         match *access {
             Access::Read(value) => (value == state, state),
+            Access::Unmatched(term) => (state.map(term_of) != Some(term), state),
             Access::Write(value) => (true, value),
         }
     }
@@ -61,7 +64,18 @@ pub fn check(history: &History) -> Result<(), Violation> {
                 return Err(Violation::RefusedWriteWasRead { write, read });
             }
         }
-        let accesses: Vec<_> = operations.iter().map(|it| access(history, it)).collect();
+        // A miss names no value, so it may be the only sign of a put that is being left out.
+        let is_unseen = |put: &&&Operation| {
+            matches!(put.action, Action::Put(_)) && put.outcome == Outcome::Unknown
+        };
+        let is_excused = |miss: &Operation| {
+            let mut unknown =
+                operations.iter().filter(is_unseen).filter(|put| put.called < miss.returned);
+            matches!(miss.outcome, Outcome::Unmatched(_))
+                && unknown.any(|put| history.first_reader(put).is_none())
+        };
+        let accesses: Vec<_> =
+            operations.iter().map(|it| access(history, it).filter(|_| !is_excused(it))).collect();
         // Leaving reads out can only help, so the first bad one can be found by bisection.
         let passes_with_reads_before = |end: usize| {
             let kept = accesses.iter().enumerate().filter_map(|(at, access)| {
@@ -82,6 +96,7 @@ pub fn check(history: &History) -> Result<(), Violation> {
 fn access(history: &History, operation: &Operation) -> Option<porcupine_rs::Operation<Register>> {
     let (op, return_time) = match (operation.action, operation.outcome) {
         (Action::Get, Outcome::Read(value)) => (Access::Read(value), operation.returned),
+        (Action::Get, Outcome::Unmatched(term)) => (Access::Unmatched(term), operation.returned),
         (Action::Get, _) | (_, Outcome::Refused) => return None,
         (Action::Put(value), Outcome::Unknown) => {
             let read_by = history.first_reader(operation)?.returned;

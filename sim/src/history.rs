@@ -36,6 +36,8 @@ pub enum Action {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Read(Option<u64>),
+    /// A lookup of this term did not find the row.
+    Unmatched(u64),
     Written,
     Refused,
     /// Also that of an operation that has not returned.
@@ -67,7 +69,9 @@ impl History {
 
     /// How many ended as done.
     pub fn successes(&self) -> usize {
-        let done = |it: &&Operation| matches!(it.outcome, Outcome::Read(_) | Outcome::Written);
+        let done = |it: &&Operation| {
+            matches!(it.outcome, Outcome::Read(_) | Outcome::Unmatched(_) | Outcome::Written)
+        };
         self.operations.iter().filter(done).count()
     }
 

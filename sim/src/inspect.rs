@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use ringkv_client::core::{Output, Request};
-use ringkv_client::{Entry, Error, GetOptions, NodeId, NodeReport, Status};
+use ringkv_client::{Entry, Error, GetOptions, NodeId, NodeReport, PageOptions, Rows, Status};
 
 use crate::{Client, Testbed};
 
@@ -20,10 +20,15 @@ impl Client {
     }
 
     /// What every replica holds of the row, if they all hold the same.
-    pub async fn agreed(&self, table: &str, key: &[u8]) -> Result<Option<Entry>, String> {
+    pub async fn agreed(
+        &self,
+        table: &str,
+        key: &[u8],
+        sort: &[u8],
+    ) -> Result<Option<Entry>, String> {
         let mut copies = Vec::new();
         for replica in self.replicas(table, key).await.map_err(|error| error.to_string())? {
-            let options = GetOptions { table, replica: Some(replica), ..Default::default() };
+            let options = GetOptions { table, sort, replica: Some(replica), ..Default::default() };
             copies.push(match self.call(Request::Get { key, options }).await {
                 Ok(Output::Found(entry)) => Some(entry),
                 Ok(_) => None,
@@ -35,6 +40,30 @@ impl Client {
         }
         let stamps = Vec::from_iter(copies.iter().map(|it| it.as_ref().map(|it| it.timestamp)));
         Err(format!("the replicas of {} hold {stamps:?}", key.escape_ascii()))
+    }
+
+    /// Every page, one after another.
+    pub async fn list(
+        &self,
+        timeout: Duration,
+        rows: Rows<'_>,
+        options: PageOptions<'_>,
+    ) -> Result<Vec<Entry>, Error> {
+        let (mut entries, mut cursor) = (Vec::new(), None);
+        loop {
+            let options = PageOptions { cursor: cursor.as_ref(), ..options };
+            let Output::Page(page) =
+                self.call_within(timeout, Request::Page { rows, options }).await?
+            else {
+                panic!("a scan gives a page")
+            };
+            assert!(page.entries.len() <= options.limit as usize);
+            entries.extend(page.entries);
+            cursor = page.cursor;
+            if cursor.is_none() {
+                return Ok(entries);
+            }
+        }
     }
 
     pub async fn status(&self) -> Result<Status, Error> {

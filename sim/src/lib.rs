@@ -6,6 +6,7 @@
 pub mod calls;
 mod checker;
 mod client;
+mod crdts;
 mod history;
 mod inspect;
 mod nemesis;

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use ringkv_wire::frame::{self, Decoded, Head};
 use ringkv_wire::handshake::{self, Greeting, Hello};
 use ringkv_wire::limits::FRAME_BYTES_MAX;
-use ringkv_wire::message::{Answer, FailureKind, Operation, Reply, Request, Stamping};
+use ringkv_wire::message::{Answer, FailureKind, Operation, Reply, Request, Stamping, Target};
 
 macro_rules! paths {
     ($($(#[$doc:meta])* $name:ident,)*) => {
@@ -38,6 +38,9 @@ paths! {
     UnknownWriteWasRead,
     PowerCutOfAll,
     CleanStop,
+    Scan,
+    Lookup,
+    Update,
     ShardCountChanged,
     DiskCallFailed,
     FlushDone,
@@ -84,6 +87,11 @@ impl Tap {
         self.sent.feed::<Hello, Request>(bytes, paths, |request| match request.operation {
             Operation::Write { stamping: Stamping::Raised, .. } => Some(Path::Restamp),
             Operation::Write { stamping: Stamping::Repeated, .. } => Some(Path::Retry),
+            Operation::Update { .. } => Some(Path::Update),
+            Operation::Query { query, .. } if matches!(query.target, Target::Term { .. }) => {
+                Some(Path::Lookup)
+            }
+            Operation::Query { .. } => Some(Path::Scan),
             _ => None,
         });
     }

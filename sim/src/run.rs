@@ -10,6 +10,7 @@ use ringkv_client::core::Request;
 use ringkv_env::PlantedBug;
 use ringkv_sim_world::World;
 
+use crate::crdts::{self, Crdts};
 use crate::nemesis::skew_clock;
 use crate::workload::{TABLE, Workload};
 use crate::{Action, Client, Fault, History, Nemesis, Outcome, Path, Paths, Testbed, sloppy};
@@ -66,6 +67,7 @@ async fn simulate(bed: &Testbed<'_>) -> (History, Result<(), String>) {
     let (admin, grace) = (bed.client(), *random.pick(&[SECOND, SECOND, DAY]));
     let spec = TableSpec { grace, ..TableSpec::new(TABLE) };
     admin.call(Request::CreateTable(&spec)).await.expect("a table can be created");
+    let crdts = Crdts::create(world, &admin, grace).await;
     let clients: Vec<_> = (0..random.within(2..=4)).map(|_| bed.client()).collect();
     clients.iter().for_each(|client| skew_clock(random, client.machine()));
 
@@ -74,13 +76,16 @@ async fn simulate(bed: &Testbed<'_>) -> (History, Result<(), String>) {
     let workload = Workload::new(world, slowness);
     let end = world.now() + (CALM + STORM) * slowness;
     let work = join_all(callers.map(|(number, client)| workload.run(number, client, end)));
+    let updates =
+        join_all(clients.iter().map(|client| crdts.run(client, 2 * CALM * slowness, end)));
     let harm = async {
         world.sleep(CALM * slowness).await;
         let mut nemesis = Nemesis::new(bed, &clients, Fault::draw_some(random));
         nemesis.slowness = slowness;
         nemesis.run(end).await;
     };
-    let (_, sloppy) = zip(zip(work, harm), sloppy::write(bed, &clients[0], end)).await;
+    let (_, sloppy) =
+        zip(zip(zip(work, updates), harm), sloppy::write(bed, &clients[0], end)).await;
 
     let recovery = async {
         let look = async || {
@@ -99,7 +104,8 @@ async fn simulate(bed: &Testbed<'_>) -> (History, Result<(), String>) {
             bed.eventually(RECOVERY_MAX, look).await?;
         }
         let visit = workload.visit_every_key(&clients[0], world.now() + RECOVERY_MAX);
-        visit.await.map_err(|error| error.to_string())
+        visit.await.map_err(|error| error.to_string())?;
+        bed.eventually(RECOVERY_MAX / 4, async || crdts.verdict(&admin).await).await
     };
     let recovery = recovery.await;
     (workload.into_history(), recovery)
@@ -110,11 +116,14 @@ async fn see_agreement(
     workload: &Workload<'_>,
     sloppy: &[(Vec<u8>, bool)],
 ) -> Result<(), String> {
-    for key in workload.keys() {
-        client.agreed(TABLE, &key).await?;
+    for (key, sort) in workload.addresses() {
+        client.agreed(TABLE, &key, &sort).await?;
+    }
+    for (table, _) in crdts::TABLES {
+        client.agreed(table, crdts::KEY, &[]).await?;
     }
     for (key, is_there) in sloppy {
-        if client.agreed(TABLE, key).await?.is_some() != *is_there {
+        if client.agreed(TABLE, key, &[]).await?.is_some() != *is_there {
             return Err(format!("{} is there, or missing, wrongly", key.escape_ascii()));
         }
     }

@@ -1,4 +1,5 @@
-//! Writes at SLOPPY_QUORUM, which are not linearizable. Each key is put once and perhaps deleted,
+//! Writes at SLOPPY_QUORUM, which are not linearizable. Each key is put once and perhaps deleted or
+//! replaced by a value that expires,
 //! so what it must hold in the end is plain.
 
 use std::time::Duration;
@@ -39,7 +40,12 @@ pub(crate) async fn write(
         };
         if let Some(put_at) = is_there.filter(|_| random.one_in(2)) {
             let options = WriteOptions { timestamp: Some(put_at.next()), ..options };
-            match attempt(Request::Delete { key: &key, options }).await {
+            let expiring = WriteOptions { expires_at: Some(put_at.later_by(TIMEOUT)), ..options };
+            let endings = [
+                Request::Delete { key: &key, options },
+                Request::Put { key: &key, value: b"", options: expiring },
+            ];
+            match attempt(*random.pick(&endings)).await {
                 Ok(_) => is_there = None,
                 Err(ErrorKind::Unknown) => continue,
                 Err(_) => {}

@@ -130,6 +130,11 @@ pub enum Conflicts {
     /// The highest timestamp wins.
     #[default]
     Lww,
+    /// Concurrent values are all kept, until a write that has seen them replaces them.
+    Siblings,
+    Counter,
+    /// An add wins over a concurrent remove.
+    Set,
 }
 
 impl Cluster {
@@ -166,9 +171,10 @@ impl Cluster {
         })
     }
 
+    /// For an index, the table that it belongs to.
     #[inline]
     pub fn table(&self, id: TableId) -> Option<&Table> {
-        let at = self.tables.binary_search_by_key(&id, |table| table.id).ok()?;
+        let at = self.tables.binary_search_by_key(&id.base(), |table| table.id).ok()?;
         Some(&self.tables[at])
     }
 
@@ -227,6 +233,9 @@ impl fmt::Display for Conflicts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Lww => "lww",
+            Self::Siblings => "siblings",
+            Self::Counter => "counter",
+            Self::Set => "set",
         })
     }
 }

@@ -126,6 +126,21 @@ pub fn decode<H: Head>(buffer: &[u8], bytes_max: usize) -> Result<Decoded<'_, H>
     Ok(Decoded::Complete { frame, bytes })
 }
 
+/// A frame after `prefix`, for a message that travels inside another's body.
+pub fn pack<H: Head>(prefix: &[u8], head: &H, body: &[u8]) -> Vec<u8> {
+    let mut out = prefix.to_vec();
+    encode(&mut out, 0, head, body);
+    out
+}
+
+/// The head and the body of what [`pack`] made, given without its prefix.
+pub fn unpack<H: Head>(bytes: &[u8]) -> Result<(H, &[u8]), FrameError> {
+    match decode(bytes, bytes.len())? {
+        Decoded::Complete { frame, .. } => Ok((frame.head, frame.body)),
+        Decoded::Incomplete { .. } => Err(FrameError::Invalid),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -46,6 +46,25 @@ number!(
     Timestamp(u64), "{}"
 );
 
+impl TableId {
+    const INDEX: u32 = 1 << 31;
+
+    /// The hidden table that holds this one's index entries. It has the same settings.
+    pub fn index(self) -> Self {
+        Self(self.0 | Self::INDEX)
+    }
+
+    #[inline]
+    pub fn base(self) -> Self {
+        Self(self.0 & !Self::INDEX)
+    }
+
+    #[inline]
+    pub fn is_index(self) -> bool {
+        self != self.base()
+    }
+}
+
 impl Epoch {
     pub fn next(self) -> Self {
         Self(self.0 + 1)
@@ -56,6 +75,10 @@ impl Timestamp {
     /// The smallest timestamp that wins over this one.
     pub fn next(self) -> Self {
         Self(self.0.saturating_add(1))
+    }
+
+    pub fn later_by(self, time: Duration) -> Self {
+        Self(self.0.saturating_add(time.as_micros().try_into().unwrap_or(u64::MAX)))
     }
 
     pub fn earlier_by(self, time: Duration) -> Self {

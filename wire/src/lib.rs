@@ -6,6 +6,7 @@ mod cluster;
 pub mod frame;
 pub mod handshake;
 mod ids;
+pub mod json;
 mod level;
 pub mod limits;
 pub mod message;
@@ -13,11 +14,17 @@ pub mod peer;
 pub mod repair;
 mod ring;
 mod row;
+mod span;
+pub mod state;
 mod token;
 
 pub use cluster::{Cluster, Conflicts, DEFAULT_TABLE, Member, Ownership, Table, TableSpec};
 pub use ids::{ClusterId, Epoch, NodeId, TableId, Timestamp, UnitId};
 pub use level::Level;
 pub use ring::{Replicas, Ring};
-pub use row::{Digest, KeyRef, Kind, Row, RowError, RowFields, RowRef, encode_key};
+pub use row::{
+    Digest, KeyRef, Kind, Row, RowError, RowFields, RowRef, decode_rows, encode_key, encode_rows,
+    set_table,
+};
+pub use span::{Cut, Span};
 pub use token::{Slice, Token, Tokens};

@@ -7,7 +7,11 @@ use std::ops::AddAssign;
 
 use rkyv::{Archive, Deserialize, Serialize};
 
-use crate::{Cluster, Epoch, Level, NodeId, Ownership, RowError, TableSpec, Timestamp};
+use crate::frame::FrameError;
+use crate::state::Update;
+use crate::{
+    Cluster, Cut, Epoch, Level, NodeId, Ownership, RowError, TableSpec, Timestamp, Tokens,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
 pub struct Request {
@@ -31,15 +35,44 @@ pub enum Operation {
     GetFrom {
         replica: NodeId,
     },
-    /// The body is a row or a tombstone. Answered by `Done`, `Sloppy`, `Stale`, `ClockSkew` or
+    /// The body is a row, a tombstone or a batch. Answered by `Done`, `Sloppy`, `Stale`, `ClockSkew` or
     /// `Superseded`.
     Write {
         level: Option<Level>,
         stamping: Stamping,
     },
+    /// For tables other than `lww`. The body is a row with the library's timestamp. Answered by
+    /// `Done`, `Sloppy` or `ClockSkew`. It must not be repeated once it may have been applied.
+    Update {
+        level: Option<Level>,
+        update: Box<Update>,
+    },
+    /// The body is a key, which gives the table. Answered by `Page`.
+    Query {
+        level: Option<Level>,
+        query: Box<Query>,
+    },
     /// Answered by `Cluster`, at once and whatever the request's epoch, so it also serves as a ping.
     Describe,
     Admin(Box<Admin>),
+}
+
+/// One page of rows. It may have fewer than `limit`, or none, and still not be the last.
+#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct Query {
+    pub target: Target,
+    pub limit: u32,
+    pub cursor: Option<Cut>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub enum Target {
+    /// The key's partition, from its sort key up to but not including `to`.
+    Partition { to: Option<Vec<u8>>, reverse: bool },
+    /// The rows that carry this index term.
+    Term { name: String, term: Vec<u8> },
+    /// All of the table's rows with these tokens.
+    Tokens(Tokens),
 }
 
 /// Where a write's timestamp came from, which decides how the coordinator vets it.
@@ -84,6 +117,10 @@ pub enum Answer {
     /// The body is the live row.
     Found,
     Absent,
+    /// The body is a list of live rows. There may be more after the cursor, if there is one.
+    Page {
+        cursor: Option<Box<Cut>>,
+    },
     Done,
     /// As `Done`, but a stand-in was counted, so reads may not see the write yet.
     Sloppy,
@@ -228,6 +265,12 @@ impl Failure {
 
 impl From<RowError> for Failure {
     fn from(error: RowError) -> Self {
+        Self::new(FailureKind::Invalid, error.to_string())
+    }
+}
+
+impl From<FrameError> for Failure {
+    fn from(error: FrameError) -> Self {
         Self::new(FailureKind::Invalid, error.to_string())
     }
 }

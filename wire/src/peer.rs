@@ -8,7 +8,8 @@ use rkyv::{Archive, Deserialize, Serialize};
 
 use crate::message::{Failure, NodeReport};
 use crate::repair::{Finished, RepairReply, RepairRequest, Scope};
-use crate::{Cluster, Digest, Epoch, Member, NodeId, Timestamp};
+use crate::state::Update;
+use crate::{Cluster, Cut, Digest, Epoch, Kind, Member, NodeId, Row, Span, TableId, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
 pub struct Proof(pub [u8; 32]);
@@ -21,7 +22,7 @@ pub struct ReplicaRequest {
     pub operation: ReplicaOperation,
 }
 
-/// The body is a row for `Write`, `Mend` and `Hold`, and a key for the rest.
+/// The body starts with a key. It is a whole row where one is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
 pub enum ReplicaOperation {
     /// Answered by `Row` or `Nothing`.
@@ -30,12 +31,47 @@ pub enum ReplicaOperation {
     Digest,
     /// As `Digest`, but a row below this timestamp counts as `Nothing`.
     Check(Timestamp),
+    /// The body is a batch. Answered as the `Check` of its highest rival would be.
+    CheckBatch,
+    /// Answered by a `Digest` whose timestamp is the row's purge floor.
+    Floor,
+    /// After the key comes a packed [`Scan`]. Answered by `Page`.
+    Scan,
+    /// After the key comes a packed [`Apply`] with the update's row. Answered by `Row`, once synced.
+    Apply,
     /// Answered by `Stored`, as are those below. A row older than its table's grace is invalid.
     Write,
     /// A version that the cluster already holds, so only the purge floor limits its age.
     Mend,
     /// Asks a stand-in to keep the row for its replicas.
     Hold,
+    /// An index entry or its tombstone, of any age. Entries are only candidates, so it harms nothing.
+    Index,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct Scan {
+    pub table: TableId,
+    pub span: Span,
+    pub reverse: bool,
+    /// Dead rows count too.
+    pub rows_max: u32,
+}
+
+/// Rows in the order of their scan.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Page {
+    pub rows: Vec<Row>,
+    /// How far it goes, unless that is to the end.
+    pub reached: Option<Cut>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct Apply {
+    pub kind: Kind,
+    pub update: Update,
+    /// The row as the coordinator has read it, or nothing.
+    pub read: Vec<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
@@ -44,6 +80,10 @@ pub enum ReplicaReply {
     Row,
     Digest(Digest),
     Nothing,
+    /// The body is a list of rows.
+    Page {
+        reached: Option<Box<Cut>>,
+    },
     /// The row is synced.
     Stored,
     Failed(Box<Failure>),

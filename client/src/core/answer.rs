@@ -8,12 +8,12 @@
 //!    have been visible before the version that now covers it.
 
 use ringkv_wire::message::{Admin, Answer, FailureKind, Stamping};
-use ringkv_wire::{RowRef, Timestamp};
+use ringkv_wire::{RowRef, Timestamp, decode_rows};
 
 use super::dispatch::declined_bit;
 use super::operation::{AttemptId, Objection, Refresh, Work};
 use super::{Core, Now, Output};
-use crate::{Error, ErrorKind, Receipt};
+use crate::{Error, ErrorKind, Page, Receipt};
 
 impl<T> Core<T> {
     /// An error means that the node broke the protocol. The attempt is then lost with its link.
@@ -83,6 +83,16 @@ impl<T> Core<T> {
                 }
                 let tag = self.remove(key);
                 found(self, tag, row);
+                return Ok(());
+            }
+            (Answer::Page { cursor }, Work::Query { .. }) => {
+                let rows = decode_rows(&bytes::Bytes::copy_from_slice(body))
+                    .map_err(|error| error.to_string())?;
+                let page = Page {
+                    entries: rows.into_iter().map(Into::into).collect(),
+                    cursor: cursor.map(|it| *it),
+                };
+                self.finish(key, Ok(Output::Page(page)));
                 return Ok(());
             }
             (Answer::Stale { highest }, Work::Write(_)) => {
@@ -193,12 +203,15 @@ impl<T> Core<T> {
         match (objection, restampable) {
             (Objection::Stale { highest }, Some(write)) => {
                 let stamp = self.clock.stamp_above(now.wall, highest);
-                write.row = write.row.clone().restamped(stamp);
+                write.row = write.row.clone().restamped(stamp, write.row.view().expiry());
                 write.stamping = Stamping::Raised;
                 operation.cause = None;
             }
             (Objection::ClockSkew, Some(write)) => {
-                write.row = write.row.clone().restamped(self.clock.stamp(now.wall));
+                let anew =
+                    |old| write.ttl.map_or(old, |ttl| self.clock.read(now.wall).later_by(ttl));
+                let expiry = write.row.view().expiry().map(anew);
+                write.row = write.row.clone().restamped(self.clock.stamp(now.wall), expiry);
                 write.clock_corrections = self.clock.corrections;
             }
             (Objection::ClockSkew, None) => {}

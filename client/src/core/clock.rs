@@ -16,9 +16,13 @@ pub(super) struct Clock {
 }
 
 impl Clock {
+    /// The cluster's time, as far as it is known.
+    pub(super) fn read(&self, wall: Timestamp) -> Timestamp {
+        Timestamp(wall.0.saturating_add_signed(self.offset_micros))
+    }
+
     pub(super) fn stamp(&mut self, wall: Timestamp) -> Timestamp {
-        let corrected = Timestamp(wall.0.saturating_add_signed(self.offset_micros));
-        self.last = corrected.max(self.last.next());
+        self.last = self.read(wall).max(self.last.next());
         self.last
     }
 

@@ -33,14 +33,18 @@ impl<T> Core<T> {
             let objected = operation.objection.is_some();
             operation.attempts.retain(|a| a.stream_end.is_some() || !objected && is_up(a));
             let exclusive =
-                objected || operation.work.is_for_one_node() || operation.work.is_table_change();
+                objected || operation.work.is_for_one_node() || operation.work.is_unrepeatable();
             let allowed = if exclusive { 1 } else { ATTEMPTS_MAX };
             if operation.attempts.len() >= allowed || operation.attempts.iter().any(is_up) {
                 return;
             }
         }
-        if operation.maybe_applied && operation.work.is_table_change() {
-            return self.fail(key, ErrorKind::Unknown, "the table change was not confirmed");
+        if operation.maybe_applied && operation.work.is_unrepeatable() {
+            return self.fail(
+                key,
+                ErrorKind::Unknown,
+                "it was not confirmed, and is not safe to repeat",
+            );
         }
         if let Some(objection) = operation.objection.take()
             && !self.meet_objection(now, key, objection)
@@ -77,14 +81,14 @@ impl<T> Core<T> {
         let result = match (&operation.work, topology.table(operation.table())) {
             (Work::Describe, _) => Ok(Output::Cluster(cluster.clone())),
             (Work::Admin(_), _) => return true,
-            (&Work::Locate(slice), Some((_, replicas))) => {
-                let replicas = topology.ring.replicas(slice, replicas).into_iter();
+            (&Work::Locate(slice), Some(table)) => {
+                let replicas = topology.ring.replicas(slice, table.replicas).into_iter();
                 let members = replicas.map(|member| cluster.members[usize::from(member)].clone());
                 Ok(Output::Replicas(members.collect()))
             }
-            (_, Some((table, replicas))) => {
+            (_, Some(table)) => {
                 operation.work.set_table(table);
-                operation.replicas = Some(replicas);
+                operation.replicas = Some(table.replicas);
                 return true;
             }
             (_, None) if operation.refresh == Refresh::NotAsked => {

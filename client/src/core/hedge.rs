@@ -22,7 +22,8 @@ impl<T> Core<T> {
     /// Returns whether the operation may need this again later.
     pub(super) fn hedge_if_lagging(&mut self, now: Now, key: usize) -> bool {
         let operation = &mut self.operations[key];
-        let repeatable = matches!(operation.work, Work::Get { replica: None, .. } | Work::Write(_));
+        let repeatable = matches!(operation.work, Work::Get { replica: None, .. } | Work::Write(_))
+            && !operation.work.is_unrepeatable();
         if !repeatable || operation.attempts.is_empty() {
             return false;
         }

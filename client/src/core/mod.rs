@@ -32,6 +32,7 @@ mod link;
 mod liveness;
 mod node;
 mod operation;
+mod prepare;
 #[cfg(test)]
 mod tests;
 mod topology;

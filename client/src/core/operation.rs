@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use ringkv_wire::message::{self, Admin, Stamping};
+use ringkv_wire::message::{self, Admin, Query, Stamping};
+use ringkv_wire::state::Update;
 use ringkv_wire::{
-    DEFAULT_TABLE, Epoch, KeyRef, Kind, Level, NodeId, Row, RowFields, Slice, TableId, Timestamp,
-    Token, encode_key, frame,
+    Conflicts, DEFAULT_TABLE, Epoch, KeyRef, Kind, Level, NodeId, Row, Slice, Timestamp, frame,
+    set_table,
 };
 use smallvec::SmallVec;
 
-use super::{Core, Now, Request};
-use crate::{Error, ErrorKind, WriteOptions};
+use super::Request;
+use super::topology::KnownTable;
 
 /// The id of an attempt's frame, which finds its operation without a search.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +45,11 @@ pub(super) enum Work {
         replica: Option<NodeId>,
         at_least: Timestamp,
     },
+    Query {
+        key: SmallVec<[u8; 64]>,
+        level: Option<Level>,
+        query: Box<Query>,
+    },
     Write(Write),
     Locate(Slice),
     Describe,
@@ -59,6 +65,10 @@ pub(super) struct Write {
     /// The clock's count when the row was stamped.
     pub(super) clock_corrections: u32,
     pub(super) skew_refused: bool,
+    /// Set if its expiry must follow a correction of the clock.
+    pub(super) ttl: Option<Duration>,
+    /// Set in tables other than `lww`.
+    pub(super) update: Option<Box<Update>>,
 }
 
 /// Whether the operation must see a new description of the cluster before it goes on.
@@ -106,80 +116,6 @@ pub(super) struct Operation<T> {
     pub(super) retry_at: Option<Duration>,
 }
 
-impl<T> Core<T> {
-    /// Validates and copies a request. Its table id is a guess that [`Work::set_table`] can mend.
-    pub(super) fn prepare(&mut self, now: Now, request: Request<'_>) -> Result<Work, Error> {
-        let admin = |admin| Work::Admin(Box::new(admin));
-        Ok(match request {
-            Request::Get { key, options } => {
-                let table = self.table_id(options.table);
-                self.key_scratch.clear();
-                encode_key(&mut self.key_scratch, table, key, options.sort)?;
-                let key = SmallVec::from_slice(&self.key_scratch);
-                if options.replica.is_some() && options.min_timestamp.is_some() {
-                    let message = "a read of one replica's copy takes no minimum timestamp";
-                    return Err(Error::new(ErrorKind::Invalid, message));
-                }
-                let at_least = options.min_timestamp.unwrap_or_default();
-                Work::Get { key, level: options.level, replica: options.replica, at_least }
-            }
-            Request::Put { key, value, options } => {
-                self.prepare_write(now, key, Kind::Value, value, options)?
-            }
-            Request::Delete { key, options } => {
-                self.prepare_write(now, key, Kind::Tombstone, &[], options)?
-            }
-            Request::Locate { key, .. } => {
-                encode_key(&mut Vec::new(), TableId::default(), key, &[])?;
-                Work::Locate(Token::of(key).slice())
-            }
-            Request::Describe => Work::Describe,
-            Request::Status => admin(Admin::Status),
-            Request::CreateTable(spec) => {
-                spec.validate().map_err(|message| Error::new(ErrorKind::Invalid, message))?;
-                admin(Admin::CreateTable(spec.clone()))
-            }
-            Request::DropTable(name) => {
-                let spec = ringkv_wire::TableSpec::new(name);
-                spec.validate().map_err(|message| Error::new(ErrorKind::Invalid, message))?;
-                admin(Admin::DropTable { name: spec.name })
-            }
-            Request::Flush(_) => admin(Admin::Flush),
-            Request::Compact(_) => admin(Admin::Compact),
-            Request::Repair(_) => admin(Admin::Repair),
-        })
-    }
-
-    fn prepare_write(
-        &mut self,
-        now: Now,
-        key: &[u8],
-        kind: Kind,
-        value: &[u8],
-        options: WriteOptions<'_>,
-    ) -> Result<Work, Error> {
-        let WriteOptions { table, sort, level, timestamp } = options;
-        let (timestamp, stamping) = match timestamp {
-            Some(timestamp) => (timestamp, Stamping::Caller),
-            None => (self.clock.stamp(now.wall), Stamping::Fresh),
-        };
-        let table = self.table_id(table);
-        let fields = RowFields { table, key, sort, timestamp, kind, value, ..Default::default() };
-        Ok(Work::Write(Write {
-            row: fields.encode()?,
-            level,
-            stamping,
-            clock_corrections: self.clock.corrections,
-            skew_refused: false,
-        }))
-    }
-
-    fn table_id(&self, name: &str) -> TableId {
-        let known = self.topology.as_ref().and_then(|topology| topology.table(name));
-        known.map_or_else(TableId::default, |(id, _)| id)
-    }
-}
-
 impl Work {
     /// What it counts against the queue's limit.
     pub(super) fn bytes(&self) -> usize {
@@ -188,7 +124,7 @@ impl Work {
 
     pub(super) fn body(&self) -> &[u8] {
         match self {
-            Self::Get { key, .. } => key,
+            Self::Get { key, .. } | Self::Query { key, .. } => key,
             Self::Write(write) => write.row.view().bytes(),
             Self::Locate(_) | Self::Describe | Self::Admin(_) => &[],
         }
@@ -198,33 +134,32 @@ impl Work {
         KeyRef::parse_prefix(self.body()).ok()
     }
 
-    pub(super) fn set_table(&mut self, table: TableId) {
-        const VALID: &str = "it was valid under the other table id";
-        let Some(old) = self.key().filter(|key| key.table() != table) else { return };
-        let (key, sort) = (old.partition().to_vec(), old.sort().to_vec());
-        match self {
-            Self::Get { key: encoded, .. } => {
-                let mut out = Vec::new();
-                encode_key(&mut out, table, &key, &sort).expect(VALID);
-                *encoded = out.into();
+    pub(super) fn set_table(&mut self, table: KnownTable) {
+        if let Self::Get { key, .. } | Self::Query { key, .. } = self {
+            set_table(key, table.id);
+        } else if let Self::Write(write) = self
+            && write.row.view().key().table() != table.id
+        {
+            write.row = write.row.clone().in_table(table.id);
+            // The check that raised it looked at another table.
+            if write.stamping == Stamping::Raised {
+                write.stamping = Stamping::Fresh;
             }
-            Self::Write(write) => {
-                let row = write.row.view();
-                let (timestamp, kind, value) = (row.timestamp(), row.kind(), row.value());
-                let fields = RowFields { table, timestamp, kind, value, ..Default::default() };
-                write.row = RowFields { key: &key, sort: &sort, ..fields }.encode().expect(VALID);
-                // The check that raised it looked at another table.
-                if write.stamping == Stamping::Raised {
-                    write.stamping = Stamping::Fresh;
-                }
-            }
-            Self::Locate(_) | Self::Describe | Self::Admin(_) => {}
+        }
+        // The node says what is wrong with a timestamp or a batch in such a table.
+        if let Self::Write(write) = self
+            && table.conflicts != Conflicts::Lww
+            && write.stamping == Stamping::Fresh
+            && write.row.view().kind() != Kind::Batch
+        {
+            write.update.get_or_insert_default();
         }
     }
 
-    /// It cannot be repeated safely: a second one would be judged against the first one's result.
-    pub(super) fn is_table_change(&self) -> bool {
-        matches!(self, Self::Admin(admin)
+    /// It cannot be repeated safely: a second one would add to the first, or be judged against it.
+    pub(super) fn is_unrepeatable(&self) -> bool {
+        matches!(self, Self::Write(Write { update: Some(_), .. }))
+            || matches!(self, Self::Admin(admin)
             if matches!(**admin, Admin::CreateTable(_) | Admin::DropTable { .. }))
     }
 
@@ -238,7 +173,11 @@ impl<T> Operation<T> {
     pub(super) fn new(tag: T, work: Work, request: Request<'_>, deadline: Duration) -> Self {
         let (table, preferred) = match request {
             Request::Get { options, .. } => (options.table, options.replica),
-            Request::Put { options, .. } | Request::Delete { options, .. } => (options.table, None),
+            Request::Put { options, .. }
+            | Request::Delete { options, .. }
+            | Request::Batch { options, .. }
+            | Request::Update { options, .. } => (options.table, None),
+            Request::Page { options, .. } => (options.table, None),
             Request::Locate { table, .. } => (table, None),
             Request::Flush(node) | Request::Compact(node) | Request::Repair(node) => {
                 (DEFAULT_TABLE, Some(node))
@@ -274,7 +213,7 @@ impl<T> Operation<T> {
     /// Whether its attempts, as it now makes them, change what callers can see.
     pub(super) fn is_change(&self) -> bool {
         self.refresh != Refresh::Wanted
-            && (matches!(self.work, Work::Write(_)) || self.work.is_table_change())
+            && (matches!(self.work, Work::Write(_)) || self.work.is_unrepeatable())
     }
 
     /// Whether any attempt, ended or not, may change or have changed something.
@@ -291,6 +230,10 @@ impl<T> Operation<T> {
             Work::Locate(_) | Work::Describe => Wire::Describe,
             &Work::Get { replica: Some(replica), .. } => Wire::GetFrom { replica },
             &Work::Get { level, at_least, .. } => Wire::Get { level, at_least },
+            Work::Query { level, query, .. } => Wire::Query { level: *level, query: query.clone() },
+            Work::Write(Write { level, update: Some(update), .. }) => {
+                Wire::Update { level: *level, update: update.clone() }
+            }
             &Work::Write(Write { level, stamping, .. }) => match stamping {
                 Stamping::Fresh if self.may_be_applied() => {
                     Wire::Write { level, stamping: Stamping::Repeated }

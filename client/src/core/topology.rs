@@ -5,7 +5,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringkv_wire::{Cluster, Ring, TableId};
+use ringkv_wire::{Cluster, Conflicts, Ring, TableId};
 
 use super::node::{Health, Node};
 use super::{Core, Now};
@@ -13,18 +13,31 @@ use super::{Core, Now};
 pub(super) struct Topology {
     pub(super) cluster: Arc<Cluster>,
     pub(super) ring: Ring,
-    tables: BTreeMap<String, (TableId, u8)>,
+    tables: BTreeMap<String, KnownTable>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct KnownTable {
+    pub(super) id: TableId,
+    pub(super) replicas: u8,
+    pub(super) conflicts: Conflicts,
 }
 
 impl Topology {
     fn new(cluster: Cluster) -> Self {
         let tables = cluster.tables.iter();
-        let tables = tables.map(|t| (t.spec.name.clone(), (t.id, t.spec.replicas))).collect();
+        let tables = tables
+            .map(|t| {
+                (
+                    t.spec.name.clone(),
+                    KnownTable { id: t.id, replicas: t.spec.replicas, conflicts: t.spec.conflicts },
+                )
+            })
+            .collect();
         Self { ring: Ring::new(&cluster), tables, cluster: Arc::new(cluster) }
     }
 
-    /// Its id and number of replicas.
-    pub(super) fn table(&self, name: &str) -> Option<(TableId, u8)> {
+    pub(super) fn table(&self, name: &str) -> Option<KnownTable> {
         self.tables.get(name).copied()
     }
 }

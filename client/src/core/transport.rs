@@ -13,7 +13,7 @@ use super::link::{Ping, recycle};
 use super::node::{Health, PATIENCE_MAX};
 use super::topology::OTHER_CLUSTER;
 use super::{Core, LinkId, Now, Output};
-use crate::{Entry, ErrorKind};
+use crate::ErrorKind;
 
 /// Encoding stops past this, so that requests behind a full socket can still be withdrawn.
 const BATCH_BYTES_MAX: usize = 256 << 10;
@@ -54,9 +54,7 @@ impl<T> Core<T> {
     /// Takes the next bytes of a link's stream.
     pub fn receive(&mut self, now: Now, link: LinkId, bytes: &[u8]) {
         self.take_in(now, link, bytes, &mut |core, tag, row| {
-            let value = bytes::Bytes::copy_from_slice(row.value());
-            let entry = Entry { value, timestamp: row.timestamp() };
-            core.completions.push_back((tag, Ok(Output::Found(entry))));
+            core.completions.push_back((tag, Ok(Output::Found(row.to_row().into()))));
         });
     }
 

@@ -75,8 +75,9 @@ impl<E: Host> Shard<E> {
                     self.cache.remove_row(key);
                     continue;
                 }
-                self.cache
-                    .merge_row(key, &slot.row, || self.tables_are_below(key.key, row.timestamp()));
+                self.cache.merge_row(key, &slot.row, || {
+                    self.tables_are_below(key.key, row.hides_below())
+                });
                 if !memtable.is_large(row) {
                     small_rows += 1;
                     tables.add(Entry::Row(row)).await?;

@@ -1,4 +1,4 @@
-//! Reads several runs as one, giving each key once with the version that wins.
+//! Reads several runs as one, giving each key once with the version that wins, or its merged state.
 //!
 //! The collector relies on one total order of entries: an entry that loses anywhere loses for good.
 
@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use ringkv_wire::{Row, TableId};
+use ringkv_wire::{Row, RowRef, TableId};
 use smallvec::SmallVec;
 
 use crate::damage::Damage;
@@ -32,6 +32,8 @@ pub(crate) struct Merge<'a, E: Host> {
     /// The cursors that are on the current key.
     current: SmallVec<[usize; 8]>,
     winner: usize,
+    /// Set where several runs hold a state of the current key.
+    merged: Option<Row>,
 }
 
 impl<'a, E: Host> Merge<'a, E> {
@@ -47,12 +49,22 @@ impl<'a, E: Host> Merge<'a, E> {
             cursors.push(Cursor::open(shard, run, start.clone()).await?);
         }
         let (values, is_retired) = (values.clone(), shard.is_retired.borrow().clone());
-        Ok(Self { shard, values, is_retired, cursors, current: SmallVec::new(), winner: 0 })
+        Ok(Self {
+            shard,
+            values,
+            is_retired,
+            cursors,
+            current: SmallVec::new(),
+            winner: 0,
+            merged: None,
+        })
     }
 
     #[inline]
     pub(crate) fn entry(&self) -> Entry<'_> {
-        self.cursors[self.winner].entry()
+        self.merged
+            .as_ref()
+            .map_or_else(|| self.cursors[self.winner].entry(), |row| Entry::Row(row.view()))
     }
 
     /// Whether its runs hold other versions of the current key.
@@ -99,7 +111,11 @@ impl<'a, E: Host> Merge<'a, E> {
                     best = Some((at, entry));
                 }
             }
-            if let Some((at, _)) = best {
+            if let Some((at, winner)) = best {
+                let states = self.current.iter().filter_map(|&at| self.cursors[at].entry().state());
+                let must_merge = self.current.len() > 1 && winner.state().is_some();
+                self.merged =
+                    must_merge.then(|| states.map(RowRef::to_row).reduce(Row::merge)).flatten();
                 self.winner = at;
                 return Ok(true);
             }

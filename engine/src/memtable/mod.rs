@@ -70,7 +70,9 @@ impl Memtable {
 
     #[inline]
     pub(crate) fn is_large(&self, row: RowRef<'_>) -> bool {
+        // States stay in the tables, where compaction can merge them.
         row.bytes().len() - row.key().bytes().len() >= self.large_row_bytes
+            && !row.kind().is_state()
     }
 
     /// Gives the segment's index, for the places of its rows.
@@ -106,6 +108,13 @@ impl Memtable {
                 vacant.insert(slot());
                 self.order.get_mut().note(key.key);
                 self.memory_bytes += Order::bytes_for(key.key);
+            }
+            Entry::Occupied(mut held) if row.kind().is_state() => {
+                let old = held.get().row.clone();
+                let merged = old.clone().merge(row.to_row());
+                held.get_mut().row = merged.clone();
+                self.account(old.view(), place, -1);
+                return self.account(merged.view(), place, 1);
             }
             Entry::Occupied(mut held) if row.wins_over(held.get().row.view()) => {
                 let old = std::mem::replace(held.get_mut(), slot());

@@ -40,6 +40,22 @@ impl<'a> Entry<'a> {
         }
     }
 
+    #[inline]
+    pub(crate) fn state(&self) -> Option<RowRef<'a>> {
+        match self {
+            Self::Row(row) if row.kind().is_state() => Some(*row),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has_terms(&self) -> bool {
+        match self {
+            Self::Row(row) => row.has_terms(),
+            Self::Pointer(_, to) => to.has_terms,
+        }
+    }
+
     /// See [`RowRef::dead_since`].
     #[inline]
     pub(crate) fn dead_since(&self) -> Option<Timestamp> {

@@ -3,7 +3,7 @@
 //! A bound is just a token, unless the next block goes on with that token. Then it is a whole key.
 
 use bytes::{Buf, BufMut};
-use ringkv_wire::{KeyRef, Token, Tokens};
+use ringkv_wire::{Cut, KeyRef, Token, Tokens};
 
 use super::{PageKind, PageRef};
 use crate::codec::{Malformed, Span, put_sized, take_sized};
@@ -50,13 +50,25 @@ impl Index {
     }
 
     /// The first position that may hold `key` or a later one.
+    #[inline]
     pub(super) fn seek(&self, key: KeyRef<'_>) -> usize {
+        self.seek_by(key.token(), |bound| bound < key)
+    }
+
+    /// The position that may hold keys on both sides of `cut`.
+    pub(super) fn seek_cut(&self, cut: &Cut) -> usize {
+        self.seek_by(cut.token(), |bound| !cut.is_before(bound))
+    }
+
+    /// `is_before` settles the bounds that are keys of that very token.
+    #[inline]
+    fn seek_by(&self, token: Token, is_before: impl Fn(KeyRef<'_>) -> bool) -> usize {
         let (mut low, mut high) = (0, self.len());
         while low < high {
             let middle = low.midpoint(high);
-            let is_before = match self.tokens[middle].cmp(&key.token()) {
+            let is_before = match self.tokens[middle].cmp(&token) {
                 std::cmp::Ordering::Equal => {
-                    KeyRef::parse_prefix(self.key(middle)).is_ok_and(|bound| bound < key)
+                    KeyRef::parse_prefix(self.key(middle)).is_ok_and(&is_before)
                 }
                 order => order.is_lt(),
             };

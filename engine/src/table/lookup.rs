@@ -52,7 +52,11 @@ impl<E: Host> Shard<E> {
         filter.and_then(cached).is_some_and(|filter| filter.rules_out(key))
     }
 
-    async fn page(&self, table: &Table, page: PageRef) -> Result<Option<Rc<Page>>, Error> {
+    pub(super) async fn page(
+        &self,
+        table: &Table,
+        page: PageRef,
+    ) -> Result<Option<Rc<Page>>, Error> {
         let key = (table.file.name.id, page.span.offset);
         if let Some(cached) = self.cache.page(key) {
             return Ok(Some(cached));

@@ -11,6 +11,7 @@ mod lookup;
 mod page;
 #[cfg(test)]
 mod tests;
+mod walk;
 mod writer;
 
 use std::rc::Rc;
@@ -21,6 +22,7 @@ pub(crate) use self::cursor::{Cursor, Start};
 pub(crate) use self::entry::Entry;
 pub(crate) use self::lookup::Found;
 pub(crate) use self::page::{Page, PageKind};
+pub(crate) use self::walk::Walk;
 pub(crate) use self::writer::RunWriter;
 use crate::codec::Span;
 use crate::damage::Damage;

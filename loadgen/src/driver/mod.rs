@@ -9,8 +9,8 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use ringkv_client::Level;
 use ringkv_client::core::Now;
+use ringkv_client::{Level, Page};
 
 pub(crate) use self::native::Native;
 pub(crate) use self::redis::Redis;
@@ -21,6 +21,7 @@ use crate::value::Value;
 pub(crate) enum Answer<'a> {
     Found(&'a [u8]),
     Absent,
+    Page(&'a Page),
     Done,
     /// It failed, and changed nothing.
     Refused(&'a str),
@@ -44,7 +45,7 @@ pub(crate) trait Driver {
     /// A small number that no other open link of this driver has.
     fn slot(link: Self::Link) -> usize;
 
-    /// A put if there is a value, and otherwise a get.
+    /// A put if there is a value, and otherwise the ticket's read.
     fn submit(&mut self, now: Now, ticket: Ticket, value: Option<Value>, level: Option<Level>);
 
     fn poll_action(&mut self) -> Option<Action<Self::Link>>;

@@ -5,33 +5,42 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use ringkv_client::core::{self, Config, Core, LinkId, Now, Output, Request};
-use ringkv_client::{ErrorKind, GetOptions, Level, WriteOptions};
+use ringkv_client::{ErrorKind, GetOptions, Level, PageOptions, Range, Rows, WriteOptions};
 
 use super::{Action, Answer, Driver};
-use crate::checker::Ticket;
+use crate::checker::{Kind, Ticket};
+use crate::layout::Layout;
+use crate::options::Options;
 use crate::value::Value;
 
 pub(crate) struct Native {
     core: Core<Ticket>,
     timeout: Duration,
+    layout: Layout,
     value: Vec<u8>,
 }
 
 impl Native {
-    pub(crate) fn new(seeds: Vec<SocketAddr>, random_seed: u64, timeout: Duration) -> Self {
+    pub(crate) fn new(seeds: Vec<SocketAddr>, random_seed: u64, options: &Options) -> Self {
         // The runner limits what is in flight. A refusal by the core would be blamed on the server.
         let config = Config {
             operations_max: usize::MAX,
             bytes_max: usize::MAX,
             ..Config::new(seeds, random_seed)
         };
-        Self { core: Core::new(config), timeout, value: Vec::new() }
+        Self {
+            core: Core::new(config),
+            timeout: options.timeout,
+            layout: Layout::of(options),
+            value: Vec::new(),
+        }
     }
 
     fn drain(&mut self, mut end: impl FnMut(Ticket, Answer<'_>)) {
         while let Some((ticket, result)) = self.core.poll_completion() {
             match result {
                 Ok(Output::Absent) => end(ticket, Answer::Absent),
+                Ok(Output::Page(page)) => end(ticket, Answer::Page(&page)),
                 Ok(Output::Written(_)) => end(ticket, Answer::Done),
                 Ok(other) => unreachable!("{other:?} cannot end a put or a borrowed get"),
                 Err(error) if error.kind() == ErrorKind::Unknown => {
@@ -51,15 +60,30 @@ impl Driver for Native {
     }
 
     fn submit(&mut self, now: Now, ticket: Ticket, value: Option<Value>, level: Option<Level>) {
-        let key = &ticket.key().bytes();
-        let request = match value {
-            Some(value) => {
+        let (name, partition) = (ticket.key().bytes(), self.layout.partition(ticket.key));
+        let (key, sort) =
+            partition.as_ref().map_or((&name, &[][..]), |partition| (partition, &name));
+        let isin = self.layout.isin(ticket.key);
+        let index = isin.as_ref().map(|isin| ("isin", &isin[..]));
+        let request = match (value, ticket.kind) {
+            (Some(value), _) => {
                 self.value.clear();
                 value.append_to(&mut self.value);
-                let options = WriteOptions { level, ..Default::default() };
+                let options =
+                    WriteOptions { sort, level, index: index.as_slice(), ..Default::default() };
                 Request::Put { key, value: &self.value, options }
             }
-            None => Request::Get { key, options: GetOptions { level, ..Default::default() } },
+            (None, Kind::Scan(limit)) => {
+                let reverse = self.layout.scans_backwards();
+                let range = Range { from: if reverse { &[] } else { sort }, to: None, reverse };
+                Request::Page {
+                    rows: Rows::Partition { key, range },
+                    options: PageOptions { level, limit, ..Default::default() },
+                }
+            }
+            (None, _) => {
+                Request::Get { key, options: GetOptions { sort, level, ..Default::default() } }
+            }
         };
         self.core.submit(now, request, self.timeout, ticket);
     }

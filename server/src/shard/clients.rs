@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use ringkv_env::{Env, Tasks};
 use ringkv_wire::frame::Frame;
-use ringkv_wire::message::{Admin, Answer, Failure, Operation, Reply, Request};
-use ringkv_wire::{KeyRef, Row, RowRef, Timestamp};
+use ringkv_wire::message::{Admin, Answer, Failure, Operation, Query, Reply, Request};
+use ringkv_wire::{KeyRef, Row, RowRef, Timestamp, encode_rows};
 
 use super::Shard;
 use super::connection::{self, Responder};
-use super::coordinator::{Plan, Source};
+use super::coordinator::{Plan, Source, query_bytes};
 use crate::error::{unavailable, unknown};
 use crate::mail::{self, ToControl};
 
@@ -19,7 +19,7 @@ pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, group:
     connection::serve(shard, socket, group, frames, |responder, frame| {
         let id = frame.id;
         if let Err(failure) = start(responder, frame) {
-            reply(responder, id, failure.into(), None);
+            reply(responder, id, failure.into(), &[]);
         }
     })
     .await;
@@ -51,13 +51,27 @@ fn start<E: Env>(responder: &Rc<Responder<E>>, frame: Frame<'_, Request>) -> Res
             let (this, row) = (responder.clone(), row.to_row());
             responder.spawn(async move {
                 let answer = this.shard.write(&plan, &row, stamping, deadline).await;
-                reply(&this, id, answer.unwrap_or_else(Answer::from), None);
+                reply(&this, id, answer.unwrap_or_else(Answer::from), &[]);
                 drop(permit);
             });
         }
+        Operation::Update { level, update } => {
+            let row = RowRef::parse(body)?.to_row();
+            let plan = shard.plan(row.view().key(), Source::Level(level))?;
+            let ((permit, deadline), this) =
+                (shard.admit(2 * (body.len() + update.size()), timeout)?, responder.clone());
+            responder.spawn(async move {
+                let answer = this.shard.update(&plan, &row, &update, deadline).await;
+                reply(&this, id, answer.unwrap_or_else(Answer::from), &[]);
+                drop(permit);
+            });
+        }
+        Operation::Query { level, query } => {
+            start_query(responder, id, body, *query, Source::Level(level), timeout)?
+        }
         Operation::Describe => {
             let cluster = Box::new(shard.routes().view.cluster.clone());
-            reply(responder, id, Answer::Cluster(cluster), None);
+            reply(responder, id, Answer::Cluster(cluster), &[]);
         }
         Operation::Admin(command) => start_admin(responder, id, *command, timeout)?,
     }
@@ -87,7 +101,32 @@ fn start_get<E: Env>(
         let key = KeyRef::parse_prefix(&key).expect("it was parsed before");
         match this.shard.get(&plan, key, at_least, deadline).await {
             Ok(row) => reply_with_row(&this, id, row),
-            Err(failure) => reply(&this, id, failure.into(), None),
+            Err(failure) => reply(&this, id, failure.into(), &[]),
+        }
+        drop(permit);
+    });
+    Ok(())
+}
+
+fn start_query<E: Env>(
+    responder: &Rc<Responder<E>>,
+    id: u64,
+    body: &[u8],
+    query: Query,
+    source: Source,
+    timeout: Duration,
+) -> Result<(), Failure> {
+    let key = KeyRef::parse_prefix(body)?.bytes().to_vec();
+    let ((permit, deadline), this) =
+        (responder.shard.admit(query_bytes(&query), timeout)?, responder.clone());
+    responder.spawn(async move {
+        let key = KeyRef::parse_prefix(&key).expect("it was parsed before");
+        match this.shard.query(key, &query, source, deadline).await {
+            Ok(page) => {
+                let answer = Answer::Page { cursor: page.reached.map(Box::new) };
+                reply(&this, id, answer, &encode_rows(page.rows.iter()));
+            }
+            Err(failure) => reply(&this, id, failure.into(), &[]),
         }
         drop(permit);
     });
@@ -109,7 +148,7 @@ fn start_admin<E: Env>(
     responder.spawn(async move {
         let message = |reply| ToControl::Admin { command, deadline, reply };
         let answer = mail::ask(&this.shard.env, &this.shard.control, message).await;
-        reply(&this, id, answer.unwrap_or_else(|| unknown("the node is stopping").into()), None);
+        reply(&this, id, answer.unwrap_or_else(|| unknown("the node is stopping").into()), &[]);
         drop(permit);
     });
     Ok(())
@@ -118,12 +157,12 @@ fn start_admin<E: Env>(
 #[inline]
 fn reply_with_row<E: Env>(responder: &Responder<E>, id: u64, row: Option<Row>) {
     let answer = if row.is_some() { Answer::Found } else { Answer::Absent };
-    reply(responder, id, answer, row.as_ref());
+    reply(responder, id, answer, row.as_ref().map_or(&[], |row| row.view().bytes()));
 }
 
 #[inline]
-fn reply<E: Env>(responder: &Responder<E>, id: u64, answer: Answer, row: Option<&Row>) {
+fn reply<E: Env>(responder: &Responder<E>, id: u64, answer: Answer, body: &[u8]) {
     let epoch = responder.shard.epoch();
     let refusal = |failure: Failure| Reply { epoch, answer: failure.into() };
-    responder.send(id, &Reply { epoch, answer }, row, refusal);
+    responder.send(id, &Reply { epoch, answer }, body, refusal);
 }

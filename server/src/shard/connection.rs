@@ -4,13 +4,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ringkv_env::{Budget, Class, Env, Socket, Tasks};
-use ringkv_wire::Row;
 use ringkv_wire::frame::{Frame, Head};
-use ringkv_wire::limits::FRAME_BYTES_MAX;
+use ringkv_wire::limits::{FRAME_BYTES_MAX, ROW_BYTES_MAX};
 use ringkv_wire::message::Failure;
 
 use super::Shard;
-use crate::error::overloaded;
+use crate::error::{overloaded, unknown};
 use crate::transport::{Reader, TransportError, send_frame};
 
 /// No more requests are read while this much of the replies is unsent.
@@ -36,16 +35,19 @@ impl<E: Env> Responder<E> {
         self.requests.spawn(&self.shard.env, Class::Foreground, request);
     }
 
-    /// A reply that carries a row can always be refused instead, since reading changes nothing.
+    /// A reply with a body may be replaced by a refusal.
     #[inline]
     pub(super) fn send<H: Head>(
         &self,
         id: u64,
         head: &H,
-        row: Option<&Row>,
+        body: &[u8],
         refusal: impl FnOnce(Failure) -> H,
     ) {
-        let body = row.map_or(&[][..], |row| row.view().bytes());
+        if body.len() > ROW_BYTES_MAX {
+            let failure = unknown("concurrent updates have made this row too large to send");
+            return send_frame(&self.socket, id, &refusal(failure), &[]);
+        }
         if !body.is_empty()
             && self.shard.env.unsent_bytes_total() > self.shard.limits.unsent_bytes_max
             && body.len() + self.socket.unsent_bytes() > SMALL_FRAME_BYTES

@@ -21,7 +21,9 @@ impl<E: Env> Shard<E> {
             Duty::RaiseFloors(floors, reply) => reply.send(self.raise_floors(floors).await),
             Duty::Repair(scope, request, reply) => reply.send(self.repair(scope, request).await),
             Duty::IsolateDamage(reply) => reply.send(engine.isolate_damage().await),
+            Duty::SweepIndexes(tokens, reply) => reply.send(self.sweep_indexes(&tokens).await),
             Duty::MarkHealed(losses, rest, reply) => {
+                self.owner.retire_actors();
                 reply.send(engine.mark_healed(&losses, &rest.tokens, &rest.tables).await);
             }
         }
@@ -43,6 +45,7 @@ impl<E: Env> Shard<E> {
         let view = self.routes().view.clone();
         if floors.view.cluster.placement_epoch != view.cluster.placement_epoch {
             floors = Arc::new(Floors { closed: floors.closed, view, safe_points: [].into() });
+            self.owner.retire_actors();
             self.engine.purge_below(|_| Timestamp::default());
         }
         self.floors.replace(floors);

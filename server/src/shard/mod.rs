@@ -11,6 +11,7 @@ mod duties;
 mod hints;
 mod http;
 mod outcome;
+mod owner;
 mod peers;
 mod repair;
 mod replica;
@@ -29,6 +30,7 @@ use ringkv_wire::{Epoch, Timestamp};
 
 use self::coordinator::Pace;
 use self::hints::Hints;
+use self::owner::Owner;
 use self::peers::{Dialler, Routes};
 use crate::Config;
 use crate::clocks::Clocks;
@@ -56,6 +58,7 @@ struct Shard<E: Env> {
     clocks: RefCell<Clocks>,
     floors: RefCell<Arc<Floors>>,
     routes: RefCell<Rc<Routes<E>>>,
+    owner: Owner,
     pace: Pace,
     limits: Limits,
     /// Counts the requests of clients and coordinators, so that other work can give way.
@@ -120,6 +123,7 @@ impl<E: Env> ShardCore<E> {
             clocks: clocks.into(),
             floors: floors.into(),
             routes: Rc::new(routes).into(),
+            owner: Owner::default(),
             pace: Pace::default(),
             limits,
             requests_seen: Cell::new(0),
@@ -150,7 +154,7 @@ impl<E: Env> ShardCore<E> {
                 Ok(ToShard::Report(reply)) => reply.send(shard.report()),
                 Ok(ToShard::Pulse(outlook, reply)) => reply.send(shard.pulse(&outlook)),
                 Ok(ToShard::Duty(duty)) => {
-                    let is_repair = matches!(duty, Duty::Repair(..));
+                    let is_repair = matches!(duty, Duty::Repair(..) | Duty::SweepIndexes(..));
                     let class = if is_repair { Class::Background } else { Class::Foreground };
                     back.spawn_stoppable(env, class, this.perform(duty));
                 }

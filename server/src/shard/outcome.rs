@@ -5,9 +5,10 @@ use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
+use bytes::Bytes;
 use ringkv_wire::message::Failure;
-use ringkv_wire::peer::ReplicaReply;
-use ringkv_wire::{Digest, NodeId, Row, RowError, RowRef};
+use ringkv_wire::peer::{Page, ReplicaReply};
+use ringkv_wire::{Digest, NodeId, Row, RowError, RowRef, decode_rows, encode_rows};
 use smallvec::SmallVec;
 
 use crate::view::MemberIndex;
@@ -18,6 +19,7 @@ pub(super) enum Outcome {
     Row(Row),
     Digest(Digest),
     Nothing,
+    Page(Box<Page>),
     Stored,
     Failed(Box<Failure>),
 }
@@ -28,16 +30,24 @@ impl Outcome {
             ReplicaReply::Row => Self::Row(RowRef::parse(body)?.to_row()),
             ReplicaReply::Digest(digest) => Self::Digest(digest),
             ReplicaReply::Nothing => Self::Nothing,
+            ReplicaReply::Page { reached } => {
+                let rows = decode_rows(&Bytes::copy_from_slice(body))?;
+                Self::Page(Page { rows, reached: reached.map(|cut| *cut) }.into())
+            }
             ReplicaReply::Stored => Self::Stored,
             ReplicaReply::Failed(failure) => Self::Failed(failure),
         })
     }
 
-    pub(super) fn encode(self) -> (ReplicaReply, Option<Row>) {
+    pub(super) fn encode(self) -> (ReplicaReply, Option<Bytes>) {
         match self {
-            Self::Row(row) => (ReplicaReply::Row, Some(row)),
+            Self::Row(row) => (ReplicaReply::Row, Some(row.into_bytes())),
             Self::Digest(digest) => (ReplicaReply::Digest(digest), None),
             Self::Nothing => (ReplicaReply::Nothing, None),
+            Self::Page(page) => {
+                let reply = ReplicaReply::Page { reached: page.reached.map(Box::new) };
+                (reply, Some(encode_rows(page.rows.iter()).into()))
+            }
             Self::Stored => (ReplicaReply::Stored, None),
             Self::Failed(failure) => (ReplicaReply::Failed(failure), None),
         }

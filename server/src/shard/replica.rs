@@ -5,14 +5,23 @@ use std::rc::Rc;
 use ringkv_engine::Commit;
 use ringkv_env::{Env, Permit};
 use ringkv_wire::message::Failure;
-use ringkv_wire::peer::{ReplicaOperation, ReplicaRequest};
-use ringkv_wire::{Epoch, KeyRef, Row, RowRef, TableId, Timestamp};
+use ringkv_wire::peer::ReplicaOperation::{
+    self, Apply, Check, CheckBatch, Digest, Floor, Hold, Index, Mend, Read, Scan, Write,
+};
+use ringkv_wire::peer::{self, Page, ReplicaRequest};
+use ringkv_wire::{
+    Epoch, KeyRef, Kind, Row, RowRef, Slice, Span, TableId, Timestamp, Tokens, frame,
+};
 
 use super::Shard;
 use super::hints::Holding;
 use super::outcome::Outcome;
 use crate::error::{changed, declined, invalid, overloaded, unavailable, unknown};
 use crate::mail::EngineResult;
+
+/// What other work counts for among the reads that wait for the disk.
+const SCAN_READS: usize = 8;
+const BYTES_PER_READ: usize = 4096;
 
 /// How far a request got without waiting.
 pub(super) enum Started {
@@ -24,14 +33,13 @@ pub(super) enum Started {
 }
 
 pub(super) enum DiskWork {
-    Read(DiskRead),
+    /// With the request's whole body.
+    Request {
+        operation: ReplicaOperation,
+        body: Box<[u8]>,
+        _permit: Permit,
+    },
     Hold(Holding),
-}
-
-pub(super) struct DiskRead {
-    operation: ReplicaOperation,
-    key: Box<[u8]>,
-    _permit: Permit,
 }
 
 pub(super) fn committed(result: EngineResult) -> Outcome {
@@ -41,10 +49,8 @@ pub(super) fn committed(result: EngineResult) -> Outcome {
 fn answer_with(operation: ReplicaOperation, held: Option<Row>) -> Outcome {
     match (operation, held) {
         (_, None) => Outcome::Nothing,
-        (ReplicaOperation::Read, Some(row)) => Outcome::Row(row),
-        (ReplicaOperation::Check(proposed), Some(row)) if row.view().timestamp() < proposed => {
-            Outcome::Nothing
-        }
+        (Read, Some(row)) => Outcome::Row(row),
+        (Check(proposed), Some(row)) if row.view().timestamp() < proposed => Outcome::Nothing,
         (_, Some(row)) => Outcome::Digest(row.view().digest()),
     }
 }
@@ -60,22 +66,28 @@ impl<E: Env> Shard<E> {
         let ReplicaRequest { epoch, operation } = request;
         let key = KeyRef::parse_prefix(body)?;
         self.may_serve(epoch, key)?;
-        match operation {
-            ReplicaOperation::Write | ReplicaOperation::Mend | ReplicaOperation::Hold => {
+        let at_once = match operation {
+            Write | Mend | Hold | Index => {
                 return self.start_write(operation, RowRef::parse(body)?);
             }
-            ReplicaOperation::Check(proposed) if self.engine.is_below(key, proposed) => {
-                return Ok(Started::Answered(Outcome::Nothing));
+            Check(proposed) if self.engine.is_below(key, proposed) => Some(Outcome::Nothing),
+            Read | Digest | Check(_) => {
+                self.engine.get_cached(key).map(|held| answer_with(operation, held))
             }
-            _ => {}
+            Floor => {
+                let timestamp = self.floors.borrow().purge_floor(key);
+                Some(Outcome::Digest(ringkv_wire::Digest { timestamp, hash: 0 }))
+            }
+            CheckBatch | Scan | Apply => None,
+        };
+        if let Some(outcome) = at_once {
+            return Ok(Started::Answered(outcome));
         }
-        if let Some(held) = self.engine.get_cached(key) {
-            return Ok(Started::Answered(answer_with(operation, held)));
-        }
-        let permit = self.limits.disk_reads.try_take(1);
-        let permit = permit.ok_or_else(|| overloaded("reads are waiting for the disk"))?;
-        let read = DiskRead { operation, key: key.bytes().into(), _permit: permit };
-        Ok(Started::NeedsDisk(DiskWork::Read(read)))
+        // Beside its own size, a scan holds a page.
+        let weight = if operation == Scan { SCAN_READS } else { 1 } + body.len() / BYTES_PER_READ;
+        let permit = self.limits.disk_reads.try_take(weight);
+        let _permit = permit.ok_or_else(|| overloaded("reads are waiting for the disk"))?;
+        Ok(Started::NeedsDisk(DiskWork::Request { operation, body: body.into(), _permit }))
     }
 
     #[inline]
@@ -84,16 +96,23 @@ impl<E: Env> Shard<E> {
         operation: ReplicaOperation,
         row: RowRef<'_>,
     ) -> Result<Started, Failure> {
-        if operation != ReplicaOperation::Mend {
+        if matches!(operation, Write | Hold) {
             self.require_open(row)?;
-        } else if row.timestamp() < self.floors.borrow().purge_floor(row.key()) {
+        } else if operation == Mend && row.timestamp() < self.floors.borrow().purge_floor(row.key())
+        {
             // This replica has had it, and may have purged the delete that came after.
             return Ok(Started::Answered(Outcome::Stored));
         }
-        if operation == ReplicaOperation::Hold {
+        if operation == Hold {
             return Ok(Started::NeedsDisk(DiskWork::Hold(self.stand_in(row)?)));
         }
-        self.engine.write(&[row]).map(Started::Committing).map_err(|error| declined(&error))
+        let commit = match row.kind() {
+            Kind::Batch => {
+                self.engine.write(&Vec::from_iter(row.unbatched().iter().map(Row::view)))
+            }
+            _ => self.engine.write(&[row]),
+        };
+        commit.map(Started::Committing).map_err(|error| declined(&error))
     }
 
     /// The lowest timestamp that a new write to `table` may have.
@@ -123,15 +142,50 @@ impl<E: Env> Shard<E> {
     }
 
     pub(super) async fn finish_replica(self: Rc<Self>, work: DiskWork) -> Outcome {
-        let read = match work {
-            DiskWork::Read(read) => read,
+        let (operation, body, _permit) = match work {
+            DiskWork::Request { operation, body, _permit } => (operation, body, _permit),
             DiskWork::Hold(holding) => return holding.outcome().await,
         };
-        let key = KeyRef::parse_prefix(&read.key).expect("it was parsed before");
-        match self.engine.get(key).await {
-            Ok(held) => answer_with(read.operation, held),
-            Err(error) => declined(&error).into(),
+        let key = KeyRef::parse_prefix(&body).expect("it was parsed before");
+        let rest = &body[key.bytes().len()..];
+        let outcome = match operation {
+            Scan => Box::pin(self.scan_here(rest)).await,
+            Apply => Box::pin(self.apply_here(rest)).await,
+            CheckBatch => Box::pin(self.check_batch_here(&body)).await,
+            _ => self.read_here(key).await.map(|held| answer_with(operation, held)),
+        };
+        outcome.unwrap_or_else(Outcome::from)
+    }
+
+    pub(super) async fn read_here(&self, key: KeyRef<'_>) -> Result<Option<Row>, Failure> {
+        self.engine.get(key).await.map_err(|error| declined(&error))
+    }
+
+    async fn check_batch_here(&self, batch: &[u8]) -> Result<Outcome, Failure> {
+        let mut highest = None::<Row>;
+        for row in RowRef::parse(batch)?.unbatched() {
+            let (key, timestamp) = (row.view().key(), row.view().timestamp());
+            if !self.engine.is_below(key, timestamp) {
+                let rival = self
+                    .read_here(key)
+                    .await?
+                    .filter(|held| held.view().timestamp() >= timestamp && *held != row);
+                highest = highest.into_iter().chain(rival).max_by_key(|row| row.view().timestamp());
+            }
+            self.env.pace().await;
         }
+        Ok(answer_with(Digest, highest))
+    }
+
+    /// A span that goes on into the next shard is read only up to there.
+    async fn scan_here(&self, packed: &[u8]) -> Result<Outcome, Failure> {
+        let (mut scan, _) = frame::unpack::<peer::Scan>(packed)?;
+        let own = Span::from(Tokens::from(Slice::of_shard(self.index, self.shards)));
+        let edge = Some(own.until.clone()).filter(|edge| *edge < scan.span.until);
+        scan.span =
+            scan.span.overlap(&own).ok_or_else(|| invalid("the span is not this shard's"))?;
+        let page = self.engine.read_page(&scan).await.map_err(|error| declined(&error))?;
+        Ok(Outcome::Page(Page { reached: page.reached.or(edge), ..page }.into()))
     }
 
     /// Whether this shard can speak for `key` to a coordinator that routed by `epoch`.

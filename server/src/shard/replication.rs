@@ -4,7 +4,8 @@ use std::rc::Rc;
 
 use ringkv_env::{Env, Tasks};
 use ringkv_wire::frame::Frame;
-use ringkv_wire::peer::{ReplicaReply, ReplicaRequest};
+use ringkv_wire::message::{Failure, FailureKind};
+use ringkv_wire::peer::{ReplicaOperation, ReplicaReply, ReplicaRequest};
 
 use super::Shard;
 use super::connection::{self, Responder};
@@ -17,7 +18,7 @@ pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, group:
 }
 
 fn handle<E: Env>(responder: &Rc<Responder<E>>, frame: Frame<'_, ReplicaRequest>) {
-    let (id, this) = (frame.id, responder.clone());
+    let (id, this) = ((frame.id, frame.head.operation), responder.clone());
     responder.shard.note_request();
     match responder.shard.start_replica(frame.head, frame.body) {
         Started::Answered(outcome) => reply(responder, id, outcome),
@@ -32,7 +33,17 @@ fn handle<E: Env>(responder: &Rc<Responder<E>>, frame: Frame<'_, ReplicaRequest>
     }
 }
 
-fn reply<E: Env>(responder: &Responder<E>, id: u64, outcome: Outcome) {
-    let (head, row) = outcome.encode();
-    responder.send(id, &head, row.as_ref(), |failure| ReplicaReply::Failed(Box::new(failure)));
+fn reply<E: Env>(
+    responder: &Responder<E>,
+    (id, operation): (u64, ReplicaOperation),
+    outcome: Outcome,
+) {
+    let (head, body) = outcome.encode();
+    let refusal = |failure: Failure| {
+        // An update has been applied by now, so losing its result must not pass for declining it.
+        let kind =
+            if operation == ReplicaOperation::Apply { FailureKind::Unknown } else { failure.kind };
+        ReplicaReply::Failed(Box::new(Failure { kind, ..failure }))
+    };
+    responder.send(id, &head, body.as_deref().unwrap_or_default(), refusal);
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::harness::{Cluster, Node, Signal, eventually, fresh_address, ringkv, temp_dir};
 
 /// The words of `line` are the arguments.
-fn command(cluster: &Cluster, line: &str) -> Command {
+pub(crate) fn command(cluster: &Cluster, line: &str) -> Command {
     let mut command = ringkv();
     command.env("RINGKV_ADDR", cluster.addresses()).args(line.split(' '));
     command
@@ -18,7 +18,7 @@ fn command(cluster: &Cluster, line: &str) -> Command {
 
 /// Checks the exit status, and gives standard output and standard error.
 #[track_caller]
-fn exits(status: i32, command: &mut Command) -> (Vec<u8>, String) {
+pub(crate) fn exits(status: i32, command: &mut Command) -> (Vec<u8>, String) {
     let output = command.output().unwrap();
     let stderr = String::from_utf8(output.stderr).unwrap();
     assert_eq!(output.status.code(), Some(status), "{command:?}: {stderr}");
@@ -26,17 +26,17 @@ fn exits(status: i32, command: &mut Command) -> (Vec<u8>, String) {
 }
 
 #[track_caller]
-fn text(cluster: &Cluster, line: &str) -> String {
+pub(crate) fn text(cluster: &Cluster, line: &str) -> String {
     String::from_utf8(exits(0, &mut command(cluster, line)).0).unwrap()
 }
 
 #[track_caller]
-fn json(cluster: &Cluster, line: &str) -> Value {
+pub(crate) fn json(cluster: &Cluster, line: &str) -> Value {
     serde_json::from_str(&text(cluster, &format!("{line} --json"))).unwrap()
 }
 
 #[track_caller]
-fn fails(cluster: &Cluster, line: &str, status: i32, reason: &str) {
+pub(crate) fn fails(cluster: &Cluster, line: &str, status: i32, reason: &str) {
     let (stdout, stderr) = exits(status, &mut command(cluster, line));
     assert!(stdout.is_empty() && stderr.contains(reason), "{line}: {stderr}");
 }

@@ -139,3 +139,54 @@ fn without_a_quorum_requests_are_refused() {
     http(node, "GET /kv/k", b"").assert_error(503, "refused", "unreachable");
     assert_eq!(http(node, "GET /kv/k?consistency=one", b"").status, 404);
 }
+
+#[test]
+fn batches_scans_lookups_and_updates_have_routes() {
+    let cluster = Cluster::start(3);
+    let call = |line: &str, body: &str| http(&cluster.nodes[1], line, body.as_bytes());
+    let parsed =
+        |response: Response| serde_json::from_slice::<serde_json::Value>(&response.body).unwrap();
+    let rows = r#"{"rows": [{"sort": "a", "value": "1", "index": {"isin": "X/Y"}}, {"sort": "b", "value": "2"}, {"sort": "c", "delete": true}]}"#;
+    assert_eq!(call("POST /batch/k", rows).status, 204);
+    assert_eq!(call("PUT /kv/k?sort=d&ttl=1h&index=isin=X/Y&index=b=c", "4").status, 204);
+    let page = parsed(call("GET /scan/k?reverse=true&limit=2", ""));
+    assert_eq!([&page["rows"][0]["value"], &page["rows"][1]["sort"]], ["4", "b"]);
+    let cursor = page["cursor"].as_str().unwrap();
+    let page = parsed(call(&format!("GET /scan/k?reverse=true&cursor={cursor}"), ""));
+    assert!(page["rows"][0]["sort"] == "a" && page["cursor"].is_null(), "{page}");
+    assert_eq!(parsed(call("GET /lookup/isin/X%2FY", ""))["rows"].as_array().unwrap().len(), 2);
+    let many = parsed(call(
+        "POST /get",
+        r#"{"keys": [{"key": "k", "sort": "c"}, {"key": "k", "sort": "b"}]}"#,
+    ));
+    assert!(many["rows"][0].is_null() && many["rows"][1]["value"] == "2");
+    call(&format!("GET /scan/other?cursor={cursor}"), "").assert_error(
+        400,
+        "invalid",
+        "another scan",
+    );
+    call("GET /scan/k?cursor=x", "").assert_error(400, "invalid", "not a cursor");
+    call("POST /batch/k", r#"{"rows": [{"sort": "a", "vlaue": "1"}]}"#)
+        .assert_error(400, "invalid", "vlaue");
+    call("PUT /kv/k?ttl=0s", "").assert_error(400, "invalid", "zero");
+
+    for rule in ["siblings", "counter", "set"] {
+        crate::cli::text(&cluster, &format!("table create {rule} --conflicts {rule}"));
+    }
+    for line in [
+        "PUT /kv/k?table=siblings",
+        "POST /incr/k?table=counter&delta=-2",
+        "POST /set/k?table=set&add=a&add=b&remove=c",
+    ] {
+        assert_eq!([call(line, "v").status, call(line, "v").status], [204; 2], "{line}");
+    }
+    assert_eq!(call("GET /kv/k?table=counter", "").body, b"-4");
+    assert_eq!(call("GET /kv/k?table=set", "").body, br#"["a","b"]"#);
+    let both = call("GET /kv/k?table=siblings", "");
+    let context = both.head.lines().find_map(|line| line.strip_prefix("Ringkv-Context: ")).unwrap();
+    assert_eq!(
+        (both.status, call(&format!("PUT /kv/k?table=siblings&context={context}"), "one").status),
+        (300, 204)
+    );
+    assert_eq!(call("GET /kv/k?table=siblings", "").body, b"one");
+}

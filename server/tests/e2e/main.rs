@@ -5,7 +5,9 @@
 mod cli;
 mod client;
 mod cluster;
+mod data;
 mod frames;
 mod harness;
 mod http;
 mod startup;
+mod transfer;

@@ -26,7 +26,7 @@ async fn delete(client: &Client, level: Level) {
 }
 
 /// Does all that leads to a purge, and gives the number of copies purged so far.
-async fn age(bed: &Testbed<'_>, client: &Client) -> u64 {
+pub(crate) async fn age(bed: &Testbed<'_>, client: &Client) -> u64 {
     bed.world.sleep(AGES).await;
     bed.on_every_node(client, Request::Repair).await;
     bed.on_every_node(client, Request::Compact).await;

@@ -1,14 +1,17 @@
 //! The cluster's promises, held against the real server and client in virtual time.
 
 mod consistency;
+mod crdts;
 mod deletes;
 mod durability;
 mod epochs;
 mod gossip;
 mod healing;
+mod indexes;
 mod joins;
 mod load;
 mod random_faults;
+mod scans;
 
 use std::time::Duration;
 
@@ -69,7 +72,7 @@ async fn assert_converges(
     (table, key): (&str, &str),
     value: Option<&str>,
 ) {
-    let look = async || match client.agreed(table, key.as_bytes()).await? {
+    let look = async || match client.agreed(table, key.as_bytes(), &[]).await? {
         held if held.as_ref().map(|it| &it.value[..]) == value.map(str::as_bytes) => Ok(()),
         held => Err(format!("{key} is {held:?}")),
     };

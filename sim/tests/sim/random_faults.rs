@@ -81,3 +81,13 @@ fn a_read_without_its_repair_is_caught() {
 fn a_repair_that_skips_deletes_is_caught() {
     assert_caught(PlantedBug::RepairSkipsDeletes);
 }
+
+#[test]
+fn an_update_that_overlooks_the_one_before_is_caught() {
+    assert_caught(PlantedBug::IgnorePendingUpdates);
+}
+
+#[test]
+fn a_row_stored_before_its_index_entries_is_caught() {
+    assert_caught(PlantedBug::RowBeforeEntries);
+}

@@ -35,6 +35,11 @@ pub fn encode_key(
     Ok(())
 }
 
+/// Moves the encoded key at the start of `bytes` to another table.
+pub fn set_table(bytes: &mut [u8], table: TableId) {
+    bytes[TABLE_AT..KEY_LENGTH_AT].copy_from_slice(&table.0.to_le_bytes());
+}
+
 #[inline]
 fn check_lengths(key_bytes: usize, sort_bytes: usize) -> Result<(), RowError> {
     match (key_bytes, sort_bytes) {
@@ -69,6 +74,13 @@ impl<'a> KeyRef<'a> {
     pub fn verify_token(self) -> Result<(), RowError> {
         let matches = self.token() == Token::of(self.partition());
         if matches { Ok(()) } else { Err(RowError::Malformed("the token is not its key's")) }
+    }
+
+    /// Which of the two a walk in that direction meets first.
+    #[inline]
+    pub fn order(self, other: KeyRef<'_>, reverse: bool) -> Ordering {
+        let order = KeyRef(self.0).cmp(&other);
+        if reverse { order.reverse() } else { order }
     }
 
     #[inline]

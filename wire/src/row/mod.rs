@@ -3,14 +3,20 @@
 //! After the key, little-endian: timestamp (8), expiry (8, zero for never), kind (1), length of
 //! the terms (4), the terms, and the value up to the end. Whatever holds a row records its length.
 
+mod batch;
 mod key;
 #[cfg(test)]
 mod tests;
 
 use bytes::Bytes;
 
-pub use self::key::{KeyRef, encode_key};
-use crate::limits::{KEY_BYTES_MAX, SORT_BYTES_MAX, TERM_BYTES_MAX, TERMS_MAX, VALUE_BYTES_MAX};
+pub use self::batch::{decode_rows, encode_rows};
+pub use self::key::{KeyRef, encode_key, set_table};
+use crate::limits::{
+    BATCH_BYTES_MAX, BATCH_ROWS_MAX, KEY_BYTES_MAX, SORT_BYTES_MAX, TERM_BYTES_MAX, TERMS_MAX,
+    VALUE_BYTES_MAX,
+};
+use crate::state::State;
 use crate::{TableId, Timestamp};
 
 const EXPIRY_AT: usize = 8;
@@ -32,16 +38,53 @@ pub enum RowError {
     ValueTooLarge,
     #[error("a row has at most {TERMS_MAX} index terms of at most {TERM_BYTES_MAX} bytes each")]
     TermsTooLarge,
+    #[error("an index term needs a name, as in NAME=TERM")]
+    UnnamedTerm,
+    #[error("the batch is empty; it needs at least one row")]
+    EmptyBatch,
+    #[error(
+        "a batch has at most {BATCH_ROWS_MAX} rows and {BATCH_BYTES_MAX} bytes (16 MiB); split it"
+    )]
+    BatchSize,
     #[error("malformed row: {0}")]
     Malformed(&'static str),
 }
 
 /// What a row says about its key, and with that which merge rule applies.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    rkyv::Archive,
+    rkyv::Serialize,
+    rkyv::Deserialize,
+)]
 pub enum Kind {
     #[default]
     Value = 0,
     Tombstone = 1,
+    /// The value is a [`State`], as it is for the next two.
+    Siblings = 2,
+    Counter = 3,
+    Set = 4,
+    /// The value is rows of this partition, which are stored in its place.
+    Batch = 5,
+}
+
+impl Kind {
+    const ALL: [Self; 6] =
+        [Self::Value, Self::Tombstone, Self::Siblings, Self::Counter, Self::Set, Self::Batch];
+
+    /// Whether its versions are combined, where otherwise one wins.
+    #[inline]
+    pub fn is_state(self) -> bool {
+        matches!(self, Self::Siblings | Self::Counter | Self::Set)
+    }
 }
 
 /// The parts of a row, before encoding.
@@ -81,7 +124,7 @@ fn field<const BYTES: usize>(bytes: &[u8], at: usize) -> [u8; BYTES] {
 
 impl RowFields<'_> {
     pub fn encode(&self) -> Result<Row, RowError> {
-        if self.value.len() > VALUE_BYTES_MAX {
+        if self.kind == Kind::Value && self.value.len() > VALUE_BYTES_MAX {
             return Err(RowError::ValueTooLarge);
         }
         let term_parts = || self.terms.iter().flat_map(|&(name, term)| [name, term]);
@@ -119,10 +162,12 @@ fn check_terms(mut bytes: &[u8]) -> Result<(), RowError> {
     let mut count = 0;
     while !bytes.is_empty() {
         count += 1;
-        for _name_then_term in 0..2 {
+        for is_name in [true, false] {
             let part = take_term_part(&mut bytes).ok_or(RowError::Malformed("broken terms"))?;
             if count > TERMS_MAX || part.len() > TERM_BYTES_MAX {
                 return Err(RowError::TermsTooLarge);
+            } else if is_name && part.is_empty() {
+                return Err(RowError::UnnamedTerm);
             }
         }
     }
@@ -133,6 +178,13 @@ impl<'a> RowRef<'a> {
     /// Checks that `bytes` are exactly one row.
     #[inline]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, RowError> {
+        let row = Self::parse_alone(bytes)?;
+        if row.kind() == Kind::Batch { row.check_batch() } else { Ok(row) }
+    }
+
+    /// Leaves the rows inside a batch unchecked.
+    #[inline]
+    fn parse_alone(bytes: &'a [u8]) -> Result<Self, RowError> {
         const CUT_SHORT: RowError = RowError::Malformed("cut short");
         let after_key = &bytes[KeyRef::parse_prefix(bytes)?.bytes().len()..];
         let (version, rest) = after_key.split_at_checked(VERSION_BYTES).ok_or(CUT_SHORT)?;
@@ -140,8 +192,8 @@ impl<'a> RowRef<'a> {
         let (terms, value) = rest.split_at_checked(terms_bytes as usize).ok_or(CUT_SHORT)?;
         check_terms(terms)?;
         match version[KIND_AT] {
-            _ if value.len() > VALUE_BYTES_MAX => Err(RowError::ValueTooLarge),
-            0 => Ok(Self(bytes)),
+            0 if value.len() > VALUE_BYTES_MAX => Err(RowError::ValueTooLarge),
+            0 | 2..=5 => Ok(Self(bytes)),
             1 if rest.is_empty() => Ok(Self(bytes)),
             1 => Err(RowError::Malformed("a tombstone with contents")),
             _ => Err(RowError::Malformed("unknown kind")),
@@ -182,7 +234,12 @@ impl<'a> RowRef<'a> {
 
     #[inline]
     pub fn kind(self) -> Kind {
-        if self.after_key()[KIND_AT] == 0 { Kind::Value } else { Kind::Tombstone }
+        Kind::ALL[usize::from(self.after_key()[KIND_AT])]
+    }
+
+    #[inline]
+    pub fn has_terms(self) -> bool {
+        !self.terms_and_value().0.is_empty()
     }
 
     pub fn terms(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
@@ -198,7 +255,7 @@ impl<'a> RowRef<'a> {
     /// Whether a reader sees it.
     #[inline]
     pub fn is_live(self, now: Timestamp) -> bool {
-        self.kind() == Kind::Value && self.expiry().is_none_or(|expiry| now < expiry)
+        self.kind() != Kind::Tombstone && self.expiry().is_none_or(|expiry| now < expiry)
     }
 
     /// From when on it only hides older versions, if ever.
@@ -206,8 +263,14 @@ impl<'a> RowRef<'a> {
     pub fn dead_since(self) -> Option<Timestamp> {
         match self.kind() {
             Kind::Tombstone => Some(self.timestamp()),
-            Kind::Value => self.expiry().map(|expiry| expiry.max(self.timestamp())),
+            _ => self.expiry().map(|expiry| expiry.max(self.timestamp())),
         }
+    }
+
+    /// No version with a timestamp below this can change what a merge with this one gives.
+    #[inline]
+    pub fn hides_below(self) -> Timestamp {
+        if self.kind().is_state() { Timestamp(0) } else { self.timestamp() }
     }
 
     pub fn digest(self) -> Digest {
@@ -250,17 +313,38 @@ impl Row {
         self.0.slice_ref(self.view().value())
     }
 
-    /// The same row under another timestamp.
-    pub fn restamped(self, timestamp: Timestamp) -> Self {
-        let at = KeyRef::encoded_length(&self.0);
+    pub fn into_bytes(self) -> Bytes {
+        self.0
+    }
+
+    /// The same row under another timestamp and expiry.
+    pub fn restamped(self, timestamp: Timestamp, expiry: Option<Timestamp>) -> Self {
         let mut bytes = Vec::from(self.0);
-        bytes[at..at + 8].copy_from_slice(&timestamp.0.to_le_bytes());
+        set_times(&mut bytes, timestamp, expiry);
+        Self(bytes.into())
+    }
+
+    pub fn in_table(self, table: TableId) -> Self {
+        let mut bytes = Vec::from(self.0);
+        set_table(&mut bytes, table);
         Self(bytes.into())
     }
 
     /// Combines two versions of one key. It is commutative, associative and idempotent.
     #[inline]
     pub fn merge(self, other: Self) -> Self {
+        if self.view().kind().is_state()
+            && self != other
+            && let Some(merged) = State::merge_rows(&self, &other)
+        {
+            return merged;
+        }
         if other.view().wins_over(self.view()) { other } else { self }
     }
+}
+
+fn set_times(row: &mut [u8], timestamp: Timestamp, expiry: Option<Timestamp>) {
+    let at = KeyRef::encoded_length(row);
+    let times = [timestamp.0, expiry.map_or(0, |expiry| expiry.0.max(1))].map(u64::to_le_bytes);
+    row[at..at + KIND_AT].copy_from_slice(times.as_flattened());
 }

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ringkv_wire::repair::{Chunk, Cut, Span, Summary};
+use ringkv_wire::repair::{Chunk, Summary};
+use ringkv_wire::{Cut, Span};
 
 /// The parts of `spans` that differ, and how far they were compared. Pages can be compared only
 /// between cuts that all of them have.

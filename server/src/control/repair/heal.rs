@@ -43,8 +43,10 @@ impl<E: Env> Control<E> {
 
         let view = self.view();
         let lone = view.cluster.tables.iter().filter(|table| view.copies(table) == 1);
-        let mut rest =
-            Unhealed { tokens: Vec::new(), tables: lone.map(|table| table.id).collect() };
+        let mut rest = Unhealed {
+            tokens: Vec::new(),
+            tables: lone.flat_map(|table| [table.id, table.id.index()]).collect(),
+        };
         let me = view.place_of(self.identity.node);
         for unit in Vec::from_iter(self.own_units(&view).map(|it| it.0)) {
             let tokens: Vec<Tokens> = unit.tokens.iter().flat_map(|it| it.within(&lost)).collect();

@@ -7,10 +7,11 @@ use ringkv_env::{Env, PlantedBug};
 use ringkv_wire::message::RepairTally;
 use ringkv_wire::peer::ControlRequest;
 use ringkv_wire::repair::{Finished, SafePoint};
-use ringkv_wire::{Replicas, Timestamp, UnitId};
+use ringkv_wire::{Replicas, Timestamp, Tokens, UnitId};
 
 use super::purge::RAISE_TIMEOUT;
 use crate::control::Control;
+use crate::mail::Duty;
 use crate::units::Unit;
 use crate::view::{MemberIndex, View};
 
@@ -40,6 +41,7 @@ impl<E: Env> Control<E> {
         let view = self.view();
         let led: Vec<_> = self.own_units(&view).filter(|it| it.1 == 0).map(|it| it.0).collect();
         tally += self.repair_units(&view, &led, || true).await.1;
+        self.sweep_indexes(&led).await;
         tally
     }
 
@@ -69,7 +71,8 @@ impl<E: Env> Control<E> {
             let is_whole = compared.replicas.len() == unit.replicas.len()
                 && lost.all(|lost| lost.within(&unit.tokens).is_empty());
             tally.slices_incomplete -= if is_whole { u64::from(unit.slices) } else { 0 };
-            let is_safe = is_whole || self.env.has_bug(PlantedBug::PurgeWithoutEveryReplica);
+            let is_safe = is_whole && !compared.moved_old_state
+                || self.env.has_bug(PlantedBug::PurgeWithoutEveryReplica);
             let safe_point = SafePoint { at: closed, tables_below: view.cluster.next_table_id };
             let safe_point =
                 if is_safe && closed > Timestamp(0) { safe_point } else { SafePoint::default() };
@@ -91,6 +94,13 @@ impl<E: Env> Control<E> {
             ..Default::default()
         });
         (agreements, tally)
+    }
+
+    /// What it fails to do is left for the next time.
+    pub(super) async fn sweep_indexes(&self, units: &[&Unit]) {
+        let tokens = Tokens::ALL
+            .within(&Vec::from_iter(units.iter().flat_map(|unit| unit.tokens.iter().copied())));
+        _ = self.shards.work(|reply| Duty::SweepIndexes(tokens.clone(), reply)).await;
     }
 
     pub(super) fn count(&self, more: RepairTally) {

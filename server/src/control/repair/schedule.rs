@@ -56,6 +56,9 @@ impl<E: Env> Control<E> {
             return true;
         }
         self.repair_units(&view, &due, || is_allowed().is_some()).await;
+        if is_allowed().is_some() {
+            self.sweep_indexes(&due).await;
+        }
         let is_recorded = |unit: &&Unit| {
             self.state.get().ledger.units.get(&unit.id).is_some_and(|it| it.compared_at >= now)
         };

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use ringkv_env::Env;
 use ringkv_wire::message::Failure;
-use ringkv_wire::repair::{RepairReply, RepairRequest, Scope, Span, Summary};
-use ringkv_wire::{KeyRef, Slice, Tokens};
+use ringkv_wire::repair::{RepairReply, RepairRequest, Scope, Summary};
+use ringkv_wire::{KeyRef, Slice, Span, Tokens};
 
 use crate::control::Control;
 use crate::error::invalid;

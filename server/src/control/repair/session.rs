@@ -14,9 +14,10 @@ use ringkv_env::Env;
 use ringkv_wire::message::{Health, RepairTally};
 use ringkv_wire::peer::{ControlReply, ControlRequest};
 use ringkv_wire::repair::{
-    Chunk, RepairReply, RepairRequest, SafePoint, Scope, Span, Summary, TOP_LEVEL,
+    Chunk, RepairReply, RepairRequest, SafePoint, Scope, Summary, TOP_LEVEL,
 };
-use ringkv_wire::{KeyRef, Row, Tokens};
+use ringkv_wire::state::State;
+use ringkv_wire::{Conflicts, KeyRef, Row, Span, Timestamp, Tokens};
 
 use super::compare::{differing_rows, differing_spans, skip_to};
 use crate::control::Control;
@@ -36,6 +37,9 @@ pub(super) struct Compared {
     /// The replicas that now agree, each with where it may have lost rows to damage.
     pub(super) replicas: BTreeMap<MemberIndex, Vec<Tokens>>,
     pub(super) tally: RepairTally,
+    /// A replica lacked a state old enough to be purged. It may have built on what it had instead,
+    /// and that may still be on its way to the others.
+    pub(super) moved_old_state: bool,
 }
 
 enum Setback {
@@ -50,15 +54,21 @@ struct Session<'a, E: Env> {
     scope: Scope,
     replicas: Vec<(MemberIndex, Vec<Tokens>)>,
     tally: RepairTally,
+    moved_old_state: bool,
     meter: Cell<u64>,
 }
 
 /// The rows to move, by the places of the replica that has them and of those that lack them.
 #[derive(Default)]
 struct Batch<'a> {
-    wanted: BTreeMap<usize, BTreeMap<&'a [u8], Vec<usize>>>,
-    stores: BTreeMap<usize, Vec<Vec<u8>>>,
+    wanted: BTreeMap<usize, BTreeMap<&'a [u8], Move>>,
     bytes: usize,
+}
+
+struct Move {
+    to: Vec<usize>,
+    /// It is not the row that is stored, but what deletes it.
+    as_delete: bool,
 }
 
 impl<E: Env> Control<E> {
@@ -78,6 +88,7 @@ impl<E: Env> Control<E> {
             scope: Scope { epoch: view.cluster.epoch, unit: unit.id, horizon: horizon.safe_point },
             replicas: up.map(|&replica| (replica, Vec::new())).collect(),
             tally: RepairTally::default(),
+            moved_old_state: false,
             meter: Cell::new(0),
         };
         let mut horizons = 0;
@@ -92,7 +103,11 @@ impl<E: Env> Control<E> {
             }
         }
         let tally = RepairTally { bytes_sent: session.meter.get(), ..session.tally };
-        Compared { replicas: session.replicas.into_iter().collect(), tally }
+        Compared {
+            replicas: session.replicas.into_iter().collect(),
+            tally,
+            moved_old_state: session.moved_old_state,
+        }
     }
 }
 
@@ -141,7 +156,7 @@ impl<E: Env> Session<'_, E> {
         Ok(pages)
     }
 
-    /// Versions with the highest timestamp go to every other replica, which picks among them.
+    /// Versions that may count go to every other replica, which merges them.
     fn plan<'a>(
         &self,
         batch: &mut Batch<'a>,
@@ -158,35 +173,31 @@ impl<E: Env> Session<'_, E> {
         let places = 0..versions.len();
         let mut holders: Vec<_> =
             places.clone().filter_map(|place| Some((place, versions[place]?))).collect();
-        holders.retain(|(_, version)| Some(version.timestamp) == newest);
+        let table = self.view.cluster.table(key.table());
+        let is_lww = table.is_none_or(|table| table.spec.conflicts == Conflicts::Lww);
+        holders.retain(|(_, version)| Some(version.timestamp) == newest || !is_lww);
         holders.sort_by_key(|&(place, version)| (version.hash, !is_sound(place), is_remote(place)));
 
         // All replicas had each row below the floor. If the sound ones have none, its delete has
         // been purged, and the damaged ones have lost that delete.
-        let floor =
-            self.view.cluster.table(key.table()).map(|table| self.scope.horizon.floor(table));
+        let floor = table.map(|table| self.scope.horizon.floor(table));
         if newest < floor && !places.clone().any(is_sound) {
             return;
         }
-        let is_deleted = newest < floor
+        let as_delete = newest < floor
             && places.clone().all(|place| !is_sound(place) || versions[place].is_none());
-        if is_deleted {
-            let delete = Row::tombstone(key, newest.unwrap_or_default());
-            for place in places.filter(|&place| versions[place].is_some()) {
-                batch.stores.entry(place).or_default().push(delete.view().bytes().to_vec());
-            }
-            batch.bytes += delete.view().bytes().len();
-            return;
-        }
         holders.dedup_by_key(|(_, version)| version.hash);
         for (source, version) in holders {
-            let lacking = places.clone().filter(|&place| versions[place] != Some(version));
-            batch.wanted.entry(source).or_default().insert(key.bytes(), lacking.collect());
+            let gets_it = |&place: &usize| {
+                if as_delete { versions[place].is_some() } else { versions[place] != Some(version) }
+            };
+            let to = places.clone().filter(gets_it).collect();
+            batch.wanted.entry(source).or_default().insert(key.bytes(), Move { to, as_delete });
             batch.bytes += version.row_bytes as usize;
         }
     }
 
-    async fn send(&mut self, Batch { wanted, mut stores, .. }: Batch<'_>) -> Result<(), Setback> {
+    async fn send(&mut self, Batch { wanted, .. }: Batch<'_>) -> Result<(), Setback> {
         for (source, mut wanted) in wanted {
             // An answer leaves out what does not fit, as well as what cannot be read.
             while !wanted.is_empty() {
@@ -195,17 +206,27 @@ impl<E: Env> Session<'_, E> {
                     RepairReply::Rows(rows) if !rows.is_empty() => rows,
                     _ => return Err(Setback::Failed(source)),
                 };
+                let mut stores = BTreeMap::<_, Vec<_>>::new();
                 for row in rows {
-                    let lacking =
-                        KeyRef::parse_prefix(&row).ok().and_then(|key| wanted.remove(key.bytes()));
-                    for place in lacking.ok_or(Setback::Failed(source))? {
-                        stores.entry(place).or_default().push(row.clone());
-                    }
+                    let row = Row::parse(row.into()).or(Err(Setback::Failed(source)))?;
+                    let Move { to, as_delete } =
+                        wanted.remove(row.view().key().bytes()).ok_or(Setback::Failed(source))?;
+                    self.moved_old_state |= self.is_old_state(&row);
+                    let row = if as_delete { delete_of(&row) } else { row };
+                    to.into_iter().for_each(|place| {
+                        stores.entry(place).or_default().push(row.view().bytes().to_vec())
+                    });
                 }
-                self.store(std::mem::take(&mut stores)).await?;
+                self.store(stores).await?;
             }
         }
-        self.store(stores).await
+        Ok(())
+    }
+
+    fn is_old_state(&self, row: &Row) -> bool {
+        let (row, now) = (row.view(), Timestamp(self.control.env.wall_micros()));
+        let table = self.view.cluster.table(row.key().table()).filter(|_| row.kind().is_state());
+        table.is_some_and(|table| row.timestamp() < now.earlier_by(table.spec.grace))
     }
 
     async fn store(&mut self, stores: BTreeMap<usize, Vec<Vec<u8>>>) -> Result<(), Setback> {
@@ -234,4 +255,13 @@ impl<E: Env> Session<'_, E> {
             _ => Err(Setback::Failed(place)),
         }
     }
+}
+
+/// What takes away exactly this version.
+fn delete_of(row: &Row) -> Row {
+    let (key, timestamp) = (row.view().key(), row.view().timestamp());
+    State::of(row).map_or(Row::tombstone(key, timestamp), |mut state| {
+        state.remove(None);
+        state.to_row(key, timestamp)
+    })
 }

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ringkv_env::{Env, Permit};
+use ringkv_wire::Replicas;
 use ringkv_wire::message::Failure;
 use ringkv_wire::peer::ReplicaOperation;
-use ringkv_wire::{KeyRef, Replicas};
 use smallvec::SmallVec;
 
 use super::Plan;
@@ -56,7 +56,7 @@ impl<E: Env> Shard<E> {
     pub(super) async fn gather(
         self: &Rc<Self>,
         plan: &Plan<E>,
-        key: KeyRef<'_>,
+        body: &[u8],
         questions: Questions,
         needed: usize,
         deadline: Duration,
@@ -66,7 +66,7 @@ impl<E: Env> Shard<E> {
         let order = start.map_or_else(|| plan.replicas.clone(), |now| self.best_first(plan, now));
         let (chosen, mut spares) = (&order[..needed], order[needed..].iter().copied());
 
-        let mut round = Round::new(self, plan, key.bytes());
+        let mut round = Round::new(self, plan, body);
         for (rank, &member) in chosen.iter().enumerate() {
             round.ask(member, if rank == 0 { questions.first } else { questions.others });
         }
@@ -111,7 +111,7 @@ impl<E: Env> Shard<E> {
     }
 
     /// The healthiest first, then this shard, then the least busy.
-    fn best_first(&self, plan: &Plan<E>, now: Duration) -> Replicas {
+    pub(super) fn best_first(&self, plan: &Plan<E>, now: Duration) -> Replicas {
         let mut order = plan.replicas.clone();
         order.sort_by_key(|&member| {
             let peer = plan.routes.peer(member);

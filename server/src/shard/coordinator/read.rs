@@ -11,14 +11,16 @@ use std::time::Duration;
 use ringkv_env::{Env, PlantedBug};
 use ringkv_wire::message::{Failure, Health};
 use ringkv_wire::peer::ReplicaOperation::{Digest, Read};
-use ringkv_wire::{KeyRef, Replicas, Row, Timestamp};
+use ringkv_wire::state::State;
+use ringkv_wire::{Conflicts, KeyRef, Kind, Replicas, Row, Timestamp};
 
 use super::Plan;
 use super::gather::{Answers, Questions};
 use super::store::Delivery;
-use crate::error::unavailable;
+use crate::error::{invalid, unavailable};
 use crate::shard::Shard;
 use crate::shard::outcome::Outcome;
+use crate::view::MemberIndex;
 
 /// The newest version among some answers, and the replicas that hold exactly it.
 struct Verdict {
@@ -39,7 +41,7 @@ fn judge(answers: &Answers) -> Option<Verdict> {
         let holds = match (outcome, &newest) {
             (Outcome::Row(row), Some(newest)) => answers.len() == 1 || row == newest,
             (Outcome::Digest(theirs), Some(newest))
-                if theirs.timestamp < newest.view().timestamp() =>
+                if theirs.timestamp < newest.view().hides_below() =>
             {
                 false
             }
@@ -68,7 +70,7 @@ impl<E: Env> Shard<E> {
         key: KeyRef<'_>,
         at_least: Timestamp,
     ) -> Option<Option<Row>> {
-        let local = plan.local.filter(|_| plan.needed == 1)?;
+        let local = plan.local.filter(|_| plan.needed == 1 && plan.conflicts == Conflicts::Lww)?;
         if plan.routes.peer(local).health() != Health::Healthy {
             return None;
         }
@@ -85,6 +87,11 @@ impl<E: Env> Shard<E> {
         at_least: Timestamp,
         deadline: Duration,
     ) -> Result<Option<Row>, Failure> {
+        if at_least > Timestamp(0) && plan.conflicts != Conflicts::Lww {
+            return Err(invalid(
+                "a minimum timestamp says nothing of concurrent updates, so only lww tables take one",
+            ));
+        }
         for needed in plan.needed..=plan.replicas.len() {
             let held = self.read(plan, key, needed, deadline).await?;
             let may_be_purged =
@@ -96,11 +103,24 @@ impl<E: Env> Shard<E> {
         Err(unavailable(format!("no replica has a version at or above timestamp {at_least} yet")))
     }
 
+    /// What a reader may see of it.
     #[inline]
-    fn if_live(&self, row: Option<Row>) -> Result<Option<Row>, Failure> {
-        let expires = row.as_ref().is_some_and(|row| row.view().expiry().is_some());
-        let now = if expires { self.trusted_time()? } else { Timestamp::default() };
-        Ok(row.filter(|row| row.view().is_live(now)))
+    pub(super) fn if_live(&self, row: Option<Row>) -> Result<Option<Row>, Failure> {
+        let Some(row) = row else { return Ok(None) };
+        let siblings = (row.view().kind() == Kind::Siblings).then(|| State::of(&row)).flatten();
+        let siblings = siblings.filter(|state| state.items().any(|item| item.expiry.is_some()));
+        // The lowest expiry marks a state of which nothing is left, whatever the time.
+        let expires = siblings.is_some() || row.view().expiry() > Some(Timestamp(1));
+        let now = if expires { self.trusted_time()? } else { Timestamp(1) };
+        if !row.view().is_live(now) {
+            return Ok(None);
+        }
+        let thinned = siblings.and_then(|mut state| state.drop_expired(now).then_some(state));
+        Ok(Some(
+            thinned
+                .map(|state| state.to_row(row.view().key(), row.view().timestamp()))
+                .unwrap_or(row),
+        ))
     }
 
     /// The newest version, which may be a tombstone, once `needed` replicas hold it.
@@ -113,7 +133,7 @@ impl<E: Env> Shard<E> {
     ) -> Result<Option<Row>, Failure> {
         let mut verdict = None;
         for questions in [Questions { first: Read, others: Digest }, Questions::same(Read)] {
-            verdict = judge(&self.gather(plan, key, questions, needed, deadline).await?);
+            verdict = judge(&self.gather(plan, key.bytes(), questions, needed, deadline).await?);
             if verdict.is_some() {
                 break;
             }
@@ -121,18 +141,29 @@ impl<E: Env> Shard<E> {
         let Verdict { newest, holders } =
             verdict.ok_or_else(|| unavailable("a replica withheld its row"))?;
 
-        if let Some(row) = &newest
-            && holders.len() < needed
-            && !self.env.has_bug(PlantedBug::SkipReadRepair)
-        {
-            let repair = self
-                .store(plan, row, Delivery::Found { holders: &holders, needed }, deadline)
-                .await;
-            repair.map_err(|failure| {
-                let message = format!("the replicas differ and could not be repaired: {failure}");
-                unavailable(message)
-            })?;
+        if let Some(row) = &newest {
+            self.spread(plan, row, &holders, needed, deadline).await?;
         }
         Ok(newest)
+    }
+
+    /// Makes sure that `needed` replicas have a row that is about to be shown.
+    #[inline]
+    pub(super) async fn spread(
+        self: &Rc<Self>,
+        plan: &Plan<E>,
+        row: &Row,
+        holders: &[MemberIndex],
+        needed: usize,
+        deadline: Duration,
+    ) -> Result<(), Failure> {
+        if holders.len() >= needed || self.env.has_bug(PlantedBug::SkipReadRepair) {
+            return Ok(());
+        }
+        let repair =
+            Box::pin(self.store(plan, row, Delivery::Found { holders, needed }, deadline)).await;
+        repair.map(drop).map_err(|failure| {
+            unavailable(format!("the replicas differ and could not be repaired: {failure}"))
+        })
     }
 }

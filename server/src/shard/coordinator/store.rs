@@ -27,6 +27,10 @@ const STAND_INS_MAX: u8 = 8;
 pub(super) enum Delivery<'a> {
     /// A client's write, at the plan's level.
     New,
+    /// The state that this replica has made of a client's update.
+    Applied(&'a MemberIndex),
+    /// An index entry or its tombstone, which may be of any age.
+    Index,
     /// A version that a read found on too few replicas.
     Found { holders: &'a [MemberIndex], needed: usize },
 }
@@ -55,6 +59,10 @@ impl<E: Env> Shard<E> {
     ) -> Result<Answer, Failure> {
         let (operation, holders, needed) = match delivery {
             Delivery::New => (ReplicaOperation::Write, &[][..], plan.needed),
+            Delivery::Applied(owner) => {
+                (ReplicaOperation::Write, std::slice::from_ref(owner), plan.needed)
+            }
+            Delivery::Index => (ReplicaOperation::Index, &[][..], plan.needed),
             Delivery::Found { holders, needed } => (ReplicaOperation::Mend, holders, needed),
         };
         let is_new = operation == ReplicaOperation::Write;
@@ -69,7 +77,8 @@ impl<E: Env> Shard<E> {
             }
         }
 
-        let (mut stored, mut held, mut may_appear, mut cause) = (holders.len(), 0, false, None);
+        let (mut stored, mut held, mut may_appear, mut cause) =
+            (holders.len(), 0, !holders.is_empty(), None);
         // How many of the answers still due are likely to come soon.
         let mut likely = round.unanswered();
         while stored + held < needed {

@@ -1,22 +1,25 @@
-//! A put or a delete, which is a put of a tombstone:
+//! A put, a delete or a batch in an `lww` table:
 //!
 //! 1. Vet the timestamp against this node's clock.
 //! 2. Check that no quorum holds another version at or above it. Otherwise a client with a slow
 //!    clock would be told "done" for a write that loses to one finished before it began.
-//! 3. Send the row to every replica, and answer when enough have synced it.
+//! 3. Store its index entries, so that no row is ever there without them.
+//! 4. Send the row to every replica, and answer when enough have synced it.
 
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use ringkv_env::{Env, PlantedBug};
-use ringkv_wire::message::{Answer, Failure, Stamping};
+use ringkv_wire::message::{Answer, Failure, FailureKind, Stamping};
 use ringkv_wire::peer::ReplicaOperation;
-use ringkv_wire::{Row, RowRef, Timestamp};
+use ringkv_wire::{Conflicts, Kind, Row, RowRef, Timestamp};
 
-use super::Plan;
 use super::gather::Questions;
 use super::store::Delivery;
+use super::{Plan, ROWS_AT_ONCE};
 use crate::error::invalid;
+use crate::index::entries_of;
 use crate::shard::Shard;
 use crate::shard::outcome::Outcome;
 
@@ -29,8 +32,14 @@ impl<E: Env> Shard<E> {
         deadline: Duration,
     ) -> Result<Answer, Failure> {
         let row = owned.view();
-        if row.terms().next().is_some() {
-            return Err(invalid("this version of ringkv keeps no indexes, so rows take no terms"));
+        if plan.conflicts != Conflicts::Lww || row.kind().is_state() {
+            let conflicts = plan.conflicts;
+            return Err(invalid(format!(
+                "a {conflicts} table takes neither timestamps nor batches"
+            )));
+        }
+        if row.kind() == Kind::Batch && stamping == Stamping::Caller {
+            return Err(invalid("a batch takes no timestamp, since some of its rows might lose"));
         }
         if let Some(node_time) = self.clock_objection(row.timestamp(), stamping)? {
             return Ok(Answer::ClockSkew { node_time });
@@ -59,11 +68,51 @@ impl<E: Env> Shard<E> {
             // A stamp that is too old may be below a delete that has been purged.
             return Ok(Answer::Stale { highest });
         }
-        self.store(plan, owned, Delivery::New, deadline).await
+        if !row.has_terms() && row.kind() != Kind::Batch {
+            return self.store(plan, owned, Delivery::New, deadline).await;
+        }
+        Box::pin(self.store_with_entries(plan, owned, deadline)).await
+    }
+
+    async fn store_with_entries(
+        self: &Rc<Self>,
+        plan: &Plan<E>,
+        row: &Row,
+        deadline: Duration,
+    ) -> Result<Answer, Failure> {
+        if self.env.has_bug(PlantedBug::RowBeforeEntries) {
+            self.store(plan, row, Delivery::New, deadline).await?;
+        }
+        let store = async |entry: Row| {
+            let stored = async {
+                self.store(
+                    &self.plan_of(entry.view().key(), plan.source)?,
+                    &entry,
+                    Delivery::New,
+                    deadline,
+                )
+                .await
+            };
+            // An entry without its row is never seen, so the write is simply refused.
+            stored.await.map_err(|Failure { kind, message }| {
+                let kind =
+                    if kind == FailureKind::Unknown { FailureKind::Unavailable } else { kind };
+                Failure::new(kind, format!("an index entry could not be stored: {message}"))
+            })
+        };
+        let (rows, mut is_sloppy) = (row.view().unbatched(), false);
+        let mut entries = rows.iter().flat_map(|row| entries_of(row.view())).peekable();
+        while entries.peek().is_some() {
+            for answer in join_all(entries.by_ref().take(8 * ROWS_AT_ONCE).map(store)).await {
+                is_sloppy |= answer? == Answer::Sloppy;
+            }
+        }
+        let answer = self.store(plan, row, Delivery::New, deadline).await?;
+        Ok(if is_sloppy { Answer::Sloppy } else { answer })
     }
 
     /// This node's time, if the library must correct its clock by it.
-    fn clock_objection(
+    pub(super) fn clock_objection(
         &self,
         timestamp: Timestamp,
         stamping: Stamping,
@@ -91,8 +140,12 @@ impl<E: Env> Shard<E> {
         row: RowRef<'_>,
         deadline: Duration,
     ) -> Result<Option<Timestamp>, Failure> {
-        let questions = Questions::same(ReplicaOperation::Check(row.timestamp()));
-        let answers = self.gather(plan, row.key(), questions, plan.needed, deadline).await?;
+        let (question, body) = match row.kind() {
+            Kind::Batch => (ReplicaOperation::CheckBatch, row.bytes()),
+            _ => (ReplicaOperation::Check(row.timestamp()), row.key().bytes()),
+        };
+        let answers =
+            self.gather(plan, body, Questions::same(question), plan.needed, deadline).await?;
         let rivals = answers.iter().filter_map(|(_, outcome)| match outcome {
             Outcome::Digest(held) if held.timestamp > row.timestamp() || *held != row.digest() => {
                 Some(held.timestamp)

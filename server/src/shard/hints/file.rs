@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use bytes::{Buf, Bytes};
 use ringkv_env::{AlignedBuf, BLOCK_BYTES, File};
 use ringkv_wire::limits::ROW_BYTES_MAX;
-use ringkv_wire::{NodeId, Row};
+use ringkv_wire::{NodeId, Row, decode_rows, encode_rows};
 
 const MAGIC: [u8; 4] = *b"RKH1";
 const HEADER_BYTES: usize = 12;
@@ -79,14 +79,11 @@ impl HintFile {
     pub(super) fn encode<'a>(
         &self,
         offset: u64,
-        rows: impl Iterator<Item = &'a Row>,
+        rows: impl Iterator<Item = &'a Row> + Clone,
     ) -> AlignedBuf {
         let mut batch = AlignedBuf::default();
         batch.resize(HEADER_BYTES);
-        for row in rows.map(|row| row.view().bytes()) {
-            batch.extend_from_slice(&(row.len() as u32).to_le_bytes());
-            batch.extend_from_slice(row);
-        }
+        batch.extend_from_slice(&encode_rows(rows));
         let length = (batch.len() - HEADER_BYTES) as u32;
         batch[8..HEADER_BYTES].copy_from_slice(&length.to_le_bytes());
         let checksum = self.checksum(offset, &batch[8..]);
@@ -114,12 +111,7 @@ impl HintFile {
         if batch[4..8] != self.checksum(offset, &batch[8..]) {
             return None;
         }
-        let (mut rest, mut rows) = (Bytes::copy_from_slice(&batch[HEADER_BYTES..]), Vec::new());
-        while !rest.is_empty() {
-            let length = rest.try_get_u32_le().ok()? as usize;
-            rows.push(Row::parse((length <= rest.len()).then(|| rest.split_to(length))?).ok()?);
-        }
-        Some(rows)
+        decode_rows(&Bytes::copy_from_slice(&batch[HEADER_BYTES..])).ok()
     }
 }
 

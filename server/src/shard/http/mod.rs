@@ -1,10 +1,12 @@
-//! HTTP/1.1 on hyper. `kv` calls the same coordinator as the native protocol.
+//! HTTP/1.1 on hyper. `reads` and `writes` call the same coordinator as the native protocol.
 
+mod call;
 mod guard;
-mod kv;
 mod parameters;
 mod problem;
+mod reads;
 mod stream;
+mod writes;
 
 use std::cell::Cell;
 use std::convert::Infallible;
@@ -19,8 +21,10 @@ use hyper::header::{self, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, StatusCode};
+use percent_encoding::percent_decode_str;
 use ringkv_env::{Env, Socket, Tasks};
 
+use self::call::Call;
 use self::problem::Problem;
 use self::stream::Stream;
 use super::Shard;
@@ -75,18 +79,52 @@ async fn route<E: Env>(
     request: Request<Incoming>,
     on_loopback: bool,
 ) -> Result<Response, Problem> {
-    match request.uri().path() {
+    let (head, body) = request.into_parts();
+    let path = head.uri.path().strip_prefix('/').unwrap_or_default();
+    let (name, key) = path.split_once('/').unwrap_or((path, ""));
+    let method = if head.method == Method::HEAD { Method::GET } else { head.method.clone() };
+    let call = |key, allowed: &[&str]| {
+        guard::refuse_web_pages(&head.headers, on_loopback)?;
+        Call::new(shard, &head, key, allowed)
+    };
+    match (name, method) {
         // A node accepts connections only once it is a full member with its log replayed.
-        "/health" | "/ready" => match *request.method() {
-            Method::GET | Method::HEAD => Ok(respond(StatusCode::OK, "text/plain", "ok\n".into())),
-            _ => Err(Problem::method_not_allowed("GET, HEAD")),
-        },
-        path if path.starts_with(kv::PREFIX) => {
-            guard::refuse_web_pages(request.headers(), on_loopback)?;
-            kv::handle(shard, request).await
+        ("health" | "ready", Method::GET) if path == name => {
+            Ok(respond(StatusCode::OK, "text/plain", "ok\n".into()))
         }
-        _ => Err(Problem::not_found("no such route; use /kv/{key}, /health or /ready")),
+        ("kv", Method::GET) => call(key, &["sort", "min-timestamp", "replica"])?.get().await,
+        ("kv", Method::PUT) => {
+            call(key, &["sort", "timestamp", "ttl", "index", "context"])?.put(body).await
+        }
+        ("kv", Method::DELETE) => call(key, &["sort", "timestamp", "context"])?.delete().await,
+        ("kv", _) => Err(Problem::method_not_allowed("GET, HEAD, PUT, DELETE")),
+        ("get", Method::POST) if key.is_empty() => Box::pin(call(key, &[])?.get_many(body)).await,
+        ("batch", Method::POST) => Box::pin(call(key, &["ttl"])?.batch(body)).await,
+        ("incr", Method::POST) => Box::pin(call(key, &["sort", "delta"])?.increment()).await,
+        ("set", Method::POST) => {
+            Box::pin(call(key, &["sort", "add", "remove", "context"])?.change_set()).await
+        }
+        ("get" | "batch" | "incr" | "set", method) if method != Method::POST => {
+            Err(Problem::method_not_allowed("POST"))
+        }
+        ("scan", Method::GET) => {
+            Box::pin(call(key, &["from", "to", "reverse", "limit", "cursor"])?.scan()).await
+        }
+        ("lookup", Method::GET) if let Some((index, term)) = key.split_once('/') => {
+            let index = percent_decode_str(index).decode_utf8_lossy().into_owned();
+            Box::pin(call(term, &["limit", "cursor"])?.lookup(index)).await
+        }
+        ("health" | "ready" | "scan" | "lookup", method) if method != Method::GET => {
+            Err(Problem::method_not_allowed("GET, HEAD"))
+        }
+        _ => Err(Problem::not_found(
+            "no such route; use /kv, /batch, /scan, /incr or /set with /{key}, /lookup/{name}/{term}, /get, /health or /ready",
+        )),
     }
+}
+
+fn respond_json(status: StatusCode, body: &serde_json::Value) -> Response {
+    respond(status, "application/json", format!("{body}\n").into())
 }
 
 fn respond(status: StatusCode, content_type: &'static str, body: Bytes) -> Response {

@@ -5,7 +5,7 @@ use hyper::header::{ALLOW, HeaderValue};
 use ringkv_wire::RowError;
 use ringkv_wire::message::{Failure, FailureKind};
 
-use super::{Response, respond};
+use super::{Response, respond_json};
 
 #[derive(Debug)]
 pub(super) struct Problem {
@@ -44,7 +44,7 @@ impl Problem {
 
     pub(super) fn into_response(self) -> Response {
         let body = serde_json::json!({ "error": self.kind, "message": self.message });
-        let mut response = respond(self.status, "application/json", format!("{body}\n").into());
+        let mut response = respond_json(self.status, &body);
         response.headers_mut().extend(self.allow.map(|all| (ALLOW, HeaderValue::from_static(all))));
         response
     }
@@ -65,7 +65,7 @@ impl From<Failure> for Problem {
 impl From<RowError> for Problem {
     fn from(error: RowError) -> Self {
         match error {
-            RowError::ValueTooLarge => {
+            RowError::ValueTooLarge | RowError::BatchSize => {
                 Self::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", error.to_string())
             }
             _ => Self::invalid(error.to_string()),

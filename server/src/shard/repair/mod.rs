@@ -4,8 +4,8 @@ mod page;
 
 use ringkv_env::{Env, PlantedBug};
 use ringkv_wire::message::Failure;
-use ringkv_wire::repair::{Cut, RepairReply, RepairRequest, Scope, Span, Summary};
-use ringkv_wire::{KeyRef, RowRef, TableId, Timestamp};
+use ringkv_wire::repair::{RepairReply, RepairRequest, Scope, Summary};
+use ringkv_wire::{Cut, KeyRef, RowRef, Span, TableId, Timestamp};
 
 use self::page::Page;
 use super::Shard;

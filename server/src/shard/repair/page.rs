@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 
 use ringkv_engine::Scanned;
-use ringkv_wire::repair::{Chunk, Cut, Span, Summary, level_of};
-use ringkv_wire::{Timestamp, Tokens};
+use ringkv_wire::repair::{Chunk, Summary, level_of};
+use ringkv_wire::{Cut, Span, Timestamp, Tokens};
 
 /// Past either of these a page ends with its current chunk, where other replicas can end too.
 const ROWS_MAX: u64 = 32 << 10;

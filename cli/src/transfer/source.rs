@@ -1,0 +1,103 @@
+//! Reads a file as a stream of rows, each with its line and either its record or its fault.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use ringkv_client::json::Record;
+use serde_json::value::RawValue;
+
+use super::columns::{Columns, find};
+use super::delimited;
+
+/// Room for the largest value with every byte escaped.
+pub(super) const ROW_BYTES_MAX: u64 = 32 << 20;
+const SAMPLE_BYTES: u64 = 1 << 20;
+pub(super) const NOT_UTF8: &str = "it is not UTF-8; save the file as UTF-8";
+const EXPORT_FIELDS: [&str; 8] =
+    ["key", "sort", "value", "siblings", "index", "expiry", "timestamp", "context"];
+
+pub(super) struct Line {
+    pub(super) number: u64,
+    /// The error is the reason, and the row's text.
+    pub(super) record: Result<Record, (String, String)>,
+}
+
+/// Gives each row to `take`, until that says to stop.
+pub(super) fn read(
+    input: impl Read,
+    columns: &Columns,
+    mut take: impl FnMut(Line) -> bool,
+) -> io::Result<()> {
+    let (mut input, mut sample) = (
+        DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input),
+        Vec::new(),
+    );
+    input.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample)?;
+    let mut start = sample.iter().filter(|byte| !byte.is_ascii_whitespace());
+    let refusal = match (start.next(), start.next()) {
+        (None | Some(b'{'), _) => None,
+        (Some(b'['), Some(b'{')) => {
+            Some("it is a JSON array; give one object on each line (JSON Lines)")
+        }
+        _ if columns.key.is_none() => {
+            Some("it is not an export; to import CSV, name the key's column with --key")
+        }
+        _ => return delimited::read(&sample, input, columns, take),
+    };
+    refusal.map_or(Ok(()), |refusal| Err(io::Error::other(refusal)))?;
+
+    let (mut input, mut line) = (BufReader::new(Cursor::new(sample).chain(input)), Vec::new());
+    for number in 1.. {
+        line.clear();
+        match input.by_ref().take(ROW_BYTES_MAX).read_until(b'\n', &mut line)? as u64 {
+            0 => break,
+            ROW_BYTES_MAX => return Err(io::Error::other(format!("line {number} is over 32 MiB"))),
+            _ if line.trim_ascii().is_empty() => continue,
+            _ => {}
+        }
+        let text = str::from_utf8(line.trim_ascii()).map_err(|_| NOT_UTF8.to_owned());
+        let record = text.and_then(|text| vetted(from_json(text, columns)?));
+        if !take(Line {
+            number,
+            record: record
+                .map_err(|reason| (reason, String::from_utf8_lossy(line.trim_ascii()).into())),
+        }) {
+            break;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn vetted(record: Record) -> Result<Record, String> {
+    record.validate().map(|()| record).map_err(|error| error.to_string())
+}
+
+/// With a key column the line is stored as it is, so that no number is rounded.
+fn from_json(text: &str, columns: &Columns) -> Result<Record, String> {
+    let not_json =
+        |error: serde_json::Error| format!("it is not a JSON object on one line: {error}");
+    if columns.key.is_none() {
+        let record = Record::parse(serde_json::from_str(text).map_err(not_json)?, &EXPORT_FIELDS);
+        return record.map_err(|cause| {
+            format!("{cause}; unless the file is an export, name the key's field with --key")
+        });
+    }
+    let object: BTreeMap<Cow<'_, str>, &RawValue> = serde_json::from_str(text).map_err(not_json)?;
+    let cell = |name: &str| {
+        let raw =
+            find(name, object.keys().map(|name| &**name)).and_then(|at| object.values().nth(at));
+        match raw.map_or("null", |raw| raw.get()) {
+            "null" => Ok(None),
+            raw if raw.starts_with(['{', '[']) => Err(format!("{name} must be text or a number")),
+            raw => Ok(Some(serde_json::from_str(raw).map_or(Cow::Borrowed(raw), Cow::Owned))),
+        }
+    };
+    let needed = columns.needed();
+    let cells = columns.names().enumerate().map(|(at, name)| match cell(name)? {
+        None if at < needed => Err(format!("it has no {name}")),
+        cell => Ok(cell.unwrap_or_default()),
+    });
+    columns.record(&cells.collect::<Result<Vec<_>, _>>()?, text.into())
+}

@@ -1,0 +1,121 @@
+//! The bytes of a state, and of a context. docs/disk-formats.md has the layout.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use bytes::{Buf, BufMut, Bytes};
+
+use super::{Actor, Item, Prefix, Progress, State};
+use crate::{KeyRef, Kind, Timestamp};
+
+/// What a read has seen of one row. A write that passes it replaces exactly that.
+#[derive(Clone, Debug, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+pub struct Context(Vec<u8>);
+
+impl State {
+    fn encode_clock(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        out.put_u32_le(self.clock.len() as u32);
+        for (actor, Progress { seen, removed }) in &self.clock {
+            [actor.incarnation, actor.serial, seen.count]
+                .into_iter()
+                .for_each(|it| out.put_u64_le(it));
+            if self.kind == Kind::Counter {
+                out.put_i128_le(seen.sum);
+                out.put_u64_le(removed.count);
+                out.put_i128_le(removed.sum);
+            }
+        }
+        out
+    }
+
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let (mut out, actors) = (self.encode_clock(), Vec::from_iter(self.clock.keys()));
+        for ((actor, count), Item { value, expiry }) in &self.items {
+            out.put_u32_le(actors.binary_search(&actor).expect("its items have been seen") as u32);
+            out.put_u64_le(*count);
+            out.put_u64_le(expiry.unwrap_or_default().0);
+            out.put_u32_le(value.len() as u32);
+            out.put_slice(value);
+        }
+        out
+    }
+
+    pub(super) fn decode(kind: Kind, mut bytes: Bytes) -> Option<Self> {
+        let (mut state, mut actors) = (Self::new(kind), Vec::new());
+        for _ in 0..bytes.try_get_u32_le().ok()? {
+            let actor = Actor {
+                incarnation: bytes.try_get_u64_le().ok()?,
+                serial: bytes.try_get_u64_le().ok()?,
+            };
+            let mut prefix = || {
+                let count = bytes.try_get_u64_le().ok()?;
+                Some(Prefix {
+                    count,
+                    sum: if kind == Kind::Counter { bytes.try_get_i128_le().ok()? } else { 0 },
+                })
+            };
+            let seen = prefix()?;
+            let removed = if kind == Kind::Counter { prefix()? } else { Prefix::default() };
+            state.clock.insert(actor, Progress { seen, removed });
+            actors.push(actor);
+        }
+        let mut items = Vec::new();
+        while !bytes.is_empty() {
+            let dot =
+                (*actors.get(bytes.try_get_u32_le().ok()? as usize)?, bytes.try_get_u64_le().ok()?);
+            let expiry = Some(Timestamp(bytes.try_get_u64_le().ok()?)).filter(|it| it.0 != 0);
+            let length = bytes.try_get_u32_le().ok()? as usize;
+            items.push((
+                dot,
+                Item { value: (length <= bytes.len()).then(|| bytes.split_to(length))?, expiry },
+            ));
+        }
+        Some(Self { items: BTreeMap::from_iter(items), ..state })
+    }
+
+    pub fn context(&self, key: KeyRef<'_>) -> Context {
+        let clock = self.encode_clock();
+        Context([&checksum(key, &clock)[..], &clock].concat())
+    }
+}
+
+/// It ties a context to its row.
+fn checksum(key: KeyRef<'_>, clock: &[u8]) -> [u8; 4] {
+    crc32c::crc32c_append(crc32c::crc32c(key.bytes()), clock).to_le_bytes()
+}
+
+impl Context {
+    /// The state that was read, without its items.
+    pub(super) fn open(&self, kind: Kind, key: KeyRef<'_>) -> Option<State> {
+        let (_, clock) =
+            self.0.split_first_chunk().filter(|(sum, clock)| **sum == checksum(key, clock))?;
+        State::decode(kind, Bytes::copy_from_slice(clock))
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+}
+
+impl fmt::Display for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // A leading letter keeps it from looking like a flag.
+        write!(f, "c{}", BASE64_URL_SAFE_NO_PAD.encode(&self.0))
+    }
+}
+
+impl FromStr for Context {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let bytes =
+            text.strip_prefix('c').and_then(|text| BASE64_URL_SAFE_NO_PAD.decode(text).ok());
+        bytes
+            .map(Self)
+            .ok_or("that is not a context; pass the one that a get of this row gave, unchanged")
+    }
+}
