@@ -32,11 +32,13 @@ struct Header {
 struct Bounded<'a, R> {
     input: R,
     left: &'a Cell<u64>,
+    has_ended: bool,
 }
 
 impl<R: Read> Read for Bounded<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.input.read(buffer)?;
+        self.has_ended = length == 0;
         let left = self.left.get().checked_sub(length as u64);
         self.left.set(left.ok_or_else(|| {
             io::Error::other("it is over 32 MiB; look for a quote that is not closed")
@@ -155,7 +157,7 @@ pub(super) fn read(
     let header = Header::find(sample, end[0], columns).map_err(io::Error::other)?;
     let left = &Cell::new(0);
     let mut rows = reader(
-        Bounded { input: sample.chain(rest).chain(&end[..]), left },
+        Bounded { input: sample.chain(rest).chain(&end[..]), left, has_ended: false },
         header.separator,
         end[0],
     );
@@ -170,7 +172,7 @@ pub(super) fn read(
             break;
         }
         // The input ends with a line's end, so a row that runs into the end is inside quotes.
-        let is_open = rows.is_done();
+        let is_open = rows.get_ref().has_ended;
         let parsed = match is_open {
             true => Err("a quote is not closed, so it runs to the end of the file".into()),
             false if row <= header.row => continue,

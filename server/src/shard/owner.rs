@@ -15,7 +15,7 @@ use ringkv_wire::{Row, RowRef, frame};
 
 use super::Shard;
 use super::outcome::Outcome;
-use crate::error::{declined, invalid, unknown};
+use crate::error::{declined, invalid, unavailable, unknown};
 
 #[derive(Default)]
 pub(super) struct Owner {
@@ -65,7 +65,8 @@ impl<E: Env> Shard<E> {
     ) -> Result<Row, Failure> {
         let (key, pending) = (row.key(), &self.owner.pending);
         let stored = self.read_here(key).await?;
-        self.require_open(row)?;
+        // What the coordinator read so long ago may have been deleted and purged since.
+        self.require_open(row).map_err(|_| unavailable("the update was under way for too long"))?;
         let unsynced = pending.borrow()[key.bytes()]
             .1
             .clone()
