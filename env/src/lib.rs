@@ -68,6 +68,9 @@ pub trait Core: Clone + 'static {
     /// read when it does not yield.
     async fn pace(&self);
 
+    /// Lets other tasks and I/O run now.
+    async fn give_way(&self);
+
     /// Waits until the other runnable foreground tasks have had their turn, so that what they
     /// produce can go into one batch.
     async fn end_of_turn(&self);

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::task::{Poll, Waker};
 
 use futures_lite::future::or;
+use futures_util::FutureExt;
 
 use crate::{Class, Core, Signal};
 
@@ -34,13 +35,14 @@ impl Tasks {
     pub fn spawn(&self, core: &impl Core, class: Class, task: impl Future<Output = ()> + 'static) {
         let state = self.0.clone();
         state.running.set(state.running.get() + 1);
-        core.spawn(class, async move {
-            task.await;
+        // An async block would hold `task` twice, and copying tasks is a large part of a request.
+        let counted = task.map(move |()| {
             state.running.set(state.running.get() - 1);
             if state.running.get() == 0 {
                 state.finished.notify();
             }
         });
+        core.spawn(class, counted);
     }
 
     /// [`Tasks::stop`] drops the task wherever it is.
@@ -75,6 +77,10 @@ impl Tasks {
     pub fn stop(&self) {
         self.0.stopping.set(true);
         self.0.watchers.take().into_values().for_each(Waker::wake);
+    }
+
+    pub fn running(&self) -> usize {
+        self.0.running.get()
     }
 
     pub fn is_stopping(&self) -> bool {

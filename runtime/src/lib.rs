@@ -75,6 +75,10 @@ impl Core for Runtime {
         self.0.scheduler.pace().await;
     }
 
+    async fn give_way(&self) {
+        self.0.scheduler.give_way().await;
+    }
+
     async fn end_of_turn(&self) {
         self.0.scheduler.before_io.wait().await;
     }

@@ -115,14 +115,14 @@ impl Scheduler {
         drop(spawned.expect("the queues live as long as the executor").detach());
     }
 
-    async fn in_foreground(self: Rc<Self>, task: impl Future<Output = ()>) {
-        let mut task = pin!(task);
-        poll_fn(|cx| {
+    /// Not an `async fn`, which would hold `task` twice.
+    fn in_foreground(self: Rc<Self>, task: impl Future<Output = ()>) -> impl Future<Output = ()> {
+        let count_poll = poll_fn(move |_| {
             self.foreground_polls.set(self.foreground_polls.get() + 1);
             self.begin_poll(Class::Foreground);
-            task.as_mut().poll(cx)
-        })
-        .await;
+            std::task::Poll::Pending
+        });
+        futures_lite::future::or(count_poll, task)
     }
 
     async fn in_background(self: Rc<Self>, task: impl Future<Output = ()>) {
@@ -176,10 +176,14 @@ impl Scheduler {
         let start = self.slice_start.get().unwrap_or(now);
         self.slice_start.set(Some(start));
         if now - start >= TIME_SLICE {
-            match self.running.get() {
-                Class::Foreground => self.after_io.wait().await,
-                Class::Background => glommio::executor().yield_task_queue_now().await,
-            }
+            self.give_way().await;
+        }
+    }
+
+    pub(crate) async fn give_way(&self) {
+        match self.running.get() {
+            Class::Foreground => self.after_io.wait().await,
+            Class::Background => glommio::executor().yield_task_queue_now().await,
         }
     }
 }

@@ -121,6 +121,7 @@ class Suite:
     def lookup_ms(self, nodes: list[Ringkv], name: str, rows: int, matches: int) -> float:
         isins = f"--isins={rows // matches}"
         Load(self.site.options, rows, ROW_BYTES).run(nodes, 0, LEDGER, isins, "--preload")
+        nodes[0].ask("flush")
         nodes[0].settle()
         times = []
         with closing(nodes[0].http()) as connection:
@@ -225,7 +226,7 @@ def run(site: Site) -> Report:
         "the load closed-loop at 4x16 on another. The table that is scanned has a million "
         "flushed rows either way, in one partition or in many, and is cached.",
         "Beside the scan over deleted rows, cached gets run open-loop at 10,000 a second.",
-        "A lookup's time is the median over HTTP, one at a time, with its rows cached.",
+        "A lookup's time is the median over HTTP, one at a time, with its rows flushed and cached.",
         "The import is of CSV with nine columns and a sort key of a time and a number, into one "
         "node with default settings. Exports are compared without their timestamps.",
         "YCSB has 100,000 keys of 1,000 B. In F, a read and its write count as two requests.",

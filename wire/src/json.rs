@@ -98,9 +98,7 @@ impl Record {
     /// A field that is not `allowed` is an error, so that a misspelling never changes the meaning.
     pub fn parse(value: Value, allowed: &[&str]) -> Result<Self, String> {
         let Value::Object(mut object) = value else { return Err("a row is a JSON object".into()) };
-        if let Some(name) =
-            object.keys().find(|name| !allowed.contains(&name.trim_end_matches("_base64")))
-        {
+        if let Some(name) = object.keys().find(|name| !allowed.contains(&plain(name))) {
             return Err(format!("unknown field {name:?}; a row here has {}", allowed.join(", ")));
         }
         let mut record = Self {
@@ -127,6 +125,7 @@ impl Record {
         }
         match object.remove("index") {
             None => {}
+            Some(_) if is_delete => return Err("a delete has no index".into()),
             Some(Value::Object(index)) => {
                 for (name, terms) in index {
                     record
@@ -138,6 +137,11 @@ impl Record {
         }
         Ok(record)
     }
+}
+
+/// The field of which `name` may be the form in base64.
+fn plain(name: &str) -> &str {
+    name.strip_suffix("_base64").filter(|it| ["key", "sort", "value"].contains(it)).unwrap_or(name)
 }
 
 /// The bytes in a list, or of its only entry.

@@ -10,7 +10,7 @@ use jiff::tz::Offset;
 use ringkv_client::json::Record;
 
 /// A day, then perhaps a time, then perhaps an offset.
-const DAYS: [&str; 14] = [
+const DAYS: [&str; 15] = [
     "%Y-%m-%d",
     "%Y/%m/%d",
     "%Y.%m.%d",
@@ -25,6 +25,7 @@ const DAYS: [&str; 14] = [
     "%d-%m-%Y",
     "%m/%d/%Y",
     "%m-%d-%Y",
+    "%m.%d.%Y",
 ];
 const TIMES: [&str; 5] = ["", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p"];
 const OFFSETS: [&str; 5] = ["", "Z", " UTC", " %:z", " %z"];
@@ -39,7 +40,7 @@ pub(super) struct Columns {
     sort: Vec<SortColumn>,
     /// A column to look rows up by, under its own name; may be repeated
     #[arg(long, value_name = "COL", value_delimiter = ',', requires = "key")]
-    index: Vec<String>,
+    pub(super) index: Vec<String>,
     /// How to read a date such as 01/04/2026
     #[arg(long, ignore_case = true, requires = "sort")]
     date_order: Option<DateOrder>,
@@ -133,8 +134,12 @@ impl Columns {
                 ..=2 => sort.write_all(&[2, b'0' + byte]),
                 _ => sort.write_all(&[byte]),
             }),
-            SortKind::Time => write!(sort, "{:.9}Z", self.time(cell.trim())?),
-            SortKind::Int => match (cell.trim().parse::<u64>(), cell.trim().parse::<i64>()) {
+            SortKind::Time => {
+                // With the fraction last, a bound such as 09:30:00Z sorts before all of its second.
+                let time = self.time(cell.trim())?;
+                write!(sort, "{time:.0}Z.{:09}", time.subsec_nanosecond())
+            }
+            SortKind::Int => match (digits(cell).parse::<u64>(), digits(cell).parse::<i64>()) {
                 (Ok(number), _) => write!(sort, "{number:020}"),
                 (_, Ok(0)) => write!(sort, "{:020}", 0),
                 (_, Ok(number)) => write!(sort, "-{:019}", number.abs_diff(i64::MIN)),
@@ -147,21 +152,25 @@ impl Columns {
 
     /// In UTC, which a time without an offset is taken to be in.
     fn time(&self, text: &str) -> Result<DateTime, &'static str> {
-        let iso = text.parse().map(|time| Offset::UTC.to_datetime(time)).or_else(|_| text.parse());
+        let mut iso = text.parse().map(|time| Offset::UTC.to_datetime(time));
+        // The name of a zone would be ignored.
+        if !text.contains('[') {
+            iso = iso.or_else(|_| text.parse());
+        }
         let is_usual = |time: &DateTime| (1000..).contains(&time.year());
         if let Some(time) = iso.ok().filter(is_usual) {
             return Ok(time);
         }
         let is_allowed = |day: &&&str| match self.date_order {
             Some(DateOrder::Dmy) => !day.starts_with("%m"),
-            Some(DateOrder::Mdy) => !day.starts_with("%d/") && !day.starts_with("%d-%m"),
-            None => true,
+            Some(DateOrder::Mdy) => !(day.starts_with("%d") && day.contains("%m")),
+            None => !day.starts_with("%m."),
         };
         let mut readings =
             DAYS.iter().filter(is_allowed).filter_map(|day| spelt(day, text)).filter(is_usual);
         let first = readings
             .next()
-            .ok_or("which is not a time with a four-digit year, such as 2026-04-01T09:30:00Z")?;
+            .ok_or("which is not a time such as 2026-04-01T09:30:00Z; it needs a four-digit year, a real day in any --date-order given, and an offset in place of a zone's name")?;
         match readings.all(|other| other == first) {
             true => Ok(first),
             false => Err(
@@ -169,6 +178,13 @@ impl Columns {
             ),
         }
     }
+}
+
+/// `7.0` is 7. But `7.000` may be 7,000, and a longer number may have been rounded as a float.
+fn digits(cell: &str) -> &str {
+    let cell = cell.trim();
+    let whole = cell.strip_suffix(".0").or(cell.strip_suffix(".00"));
+    whole.filter(|whole| whole.len() <= 15).unwrap_or(cell)
 }
 
 fn spelt(day: &str, text: &str) -> Option<DateTime> {
@@ -215,7 +231,7 @@ mod tests {
         ] {
             assert_eq!(
                 sort_key("t:time", None, &[text]).unwrap(),
-                "2026-04-13T09:30:00.000000000Z",
+                "2026-04-13T09:30:00Z.000000000",
                 "{text}"
             );
         }
@@ -230,9 +246,25 @@ mod tests {
                 .unwrap()
                 .starts_with("2026-01-04T00")
         );
-        for bad in ["", "46113", "01/04/26", "2026-02-30", "1775035800"] {
+        let dotted = sort_key("t:time", Some(DateOrder::Mdy), &["04.01.2026 9:30:00.25"]);
+        assert_eq!(dotted.unwrap(), "2026-04-01T09:30:00Z.250000000");
+        for bad in [
+            "",
+            "46113",
+            "01/04/26",
+            "2026-02-30",
+            "1775035800",
+            "2026-04-13T09:30:00[Asia/Kolkata]",
+        ] {
             assert!(sort_key("t:time", None, &[bad]).is_err(), "{bad}");
         }
+    }
+
+    #[test]
+    fn a_whole_number_may_have_a_point_unless_that_leaves_it_in_doubt() {
+        let key = |text| sort_key("n:int", None, &[text]);
+        assert_eq!([key("7.0"), key(" 7.00")], [key("7"), key("07")]);
+        assert!(["7.000", "7.5", "9007199254740992.0"].iter().all(|text| key(text).is_err()));
     }
 
     #[test]

@@ -1,7 +1,6 @@
 //! CSV as people save it. The header is the first row that has the columns which were asked for, and
 //! the separator is whichever shows them.
 
-use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::io::{self, Read};
 
@@ -10,6 +9,7 @@ use ringkv_client::json::Record;
 
 use super::columns::{Columns, find};
 use super::source::{Line, NOT_UTF8, ROW_BYTES_MAX, vetted};
+use crate::output::note;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// Titles and notes may come first.
@@ -28,22 +28,54 @@ struct Header {
     is_padded: bool,
 }
 
-/// Fails once one row has taken too much, as one with an open quote would.
-struct Bounded<'a, R> {
+/// Keeps the text of the row that is being read, and fails if that grows too long.
+struct Recorder<R> {
     input: R,
-    left: &'a Cell<u64>,
-    has_ended: bool,
+    kept: Vec<u8>,
+    /// Offsets in the file: of `kept`, and of the row.
+    kept_from: u64,
+    row_from: u64,
 }
 
-impl<R: Read> Read for Bounded<'_, R> {
+impl<R> Recorder<R> {
+    fn row(&self, until: u64) -> &[u8] {
+        &self.kept[(self.row_from - self.kept_from) as usize..(until - self.kept_from) as usize]
+    }
+}
+
+impl<R: Read> Read for Recorder<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.kept.drain(..(self.row_from - self.kept_from) as usize);
+        self.kept_from = self.row_from;
+        if self.kept.len() as u64 > ROW_BYTES_MAX {
+            return Err(io::Error::other("it is over 32 MiB; look for a quote that is not closed"));
+        }
         let length = self.input.read(buffer)?;
-        self.has_ended = length == 0;
-        let left = self.left.get().checked_sub(length as u64);
-        self.left.set(left.ok_or_else(|| {
-            io::Error::other("it is over 32 MiB; look for a quote that is not closed")
-        })?);
+        self.kept.extend(&buffer[..length]);
         Ok(length)
+    }
+}
+
+/// The `csv` crate accepts any quoting, so a stray quote would make one cell of many rows.
+fn check_quotes(mut row: &[u8], separator: u8) -> Result<(), &'static str> {
+    let find = |bytes: &[u8], wanted| bytes.iter().position(|&byte| byte == wanted);
+    loop {
+        while let Some(inside) = row.strip_prefix(b"\"") {
+            let end = find(inside, b'"')
+                .ok_or("a quote is not closed, so it runs to the end of the file")?;
+            row = &inside[end + 1..];
+            let tail = &row[..row
+                .iter()
+                .position(|&byte| byte == separator || byte == b'"')
+                .unwrap_or(row.len())];
+            if !tail.trim_ascii().is_empty() {
+                return Err(
+                    "text follows a closing quote; double each quote that is inside a cell",
+                );
+            }
+        }
+        let Some(end) = find(row, separator) else { return Ok(()) };
+        row = &row[end + 1..];
     }
 }
 
@@ -87,8 +119,10 @@ impl Header {
         let (separator, row, names) = rows.max_by_key(likeness).ok_or("it has no rows")?;
         let place = |(name, place): (&str, Option<usize>)| {
             place.ok_or_else(|| {
+                let hint =
+                    if name.contains(':') { ", and the types are :time and :int" } else { "" };
                 format!(
-                    "it has no column {name:?}; its header seems to be {:?}",
+                    "it has no column {name:?}; its header seems to be {:?}{hint}",
                     &names[..names.len().min(30)]
                 )
             })
@@ -125,6 +159,12 @@ impl Header {
         if texts.iter().all(|text| text.trim().is_empty()) || texts == self.names {
             return Ok(None);
         }
+        if self.is_padded
+            && cells(record)
+                .any(|cell| cell.starts_with(b" ") && cell.trim_ascii().starts_with(b"\""))
+        {
+            return Err("a quote follows a space; remove the spaces after the separators".into());
+        }
         let named = self.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         if texts.len() < named || texts.iter().skip(self.names.len()).any(|text| !text.is_empty()) {
             return Err(format!("it has {} fields and the header has {named}", texts.len()));
@@ -155,39 +195,35 @@ pub(super) fn read(
 ) -> io::Result<()> {
     let end = [if sample.contains(&b'\n') || !sample.contains(&b'\r') { b'\n' } else { b'\r' }];
     let header = Header::find(sample, end[0], columns).map_err(io::Error::other)?;
-    let left = &Cell::new(0);
-    let mut rows = reader(
-        Bounded { input: sample.chain(rest).chain(&end[..]), left, has_ended: false },
-        header.separator,
-        end[0],
-    );
-    let mut record = ByteRecord::new();
+    let input = sample.chain(rest).chain(&end[..]);
+    let recorder = Recorder { input, kept: Vec::new(), kept_from: 0, row_from: 0 };
+    let (mut rows, mut record) = (reader(recorder, header.separator, end[0]), ByteRecord::new());
     for row in 0.. {
-        left.set(ROW_BYTES_MAX);
-        let start = rows.position().line();
-        if !rows
-            .read_byte_record(&mut record)
-            .map_err(|error| io::Error::other(format!("the row at line {start}: {error}")))?
-        {
+        let start = rows.position().clone();
+        rows.get_mut().row_from = start.byte();
+        let read = rows.read_byte_record(&mut record);
+        if !read.map_err(|error| {
+            io::Error::other(format!("the row at line {}: {error}", start.line()))
+        })? {
             break;
         }
-        // The input ends with a line's end, so a row that runs into the end is inside quotes.
-        let is_open = rows.get_ref().has_ended;
-        let parsed = match is_open {
-            true => Err("a quote is not closed, so it runs to the end of the file".into()),
-            false if row <= header.row => continue,
-            false => header.record(&record, columns),
-        };
+        let text = rows.get_ref().row(rows.position().byte());
+        let empty_lines = text.iter().take_while(|&&byte| byte == end[0]).count();
+        let text = &text[empty_lines..];
+        let number = if end == *b"\n" { start.line() + empty_lines as u64 } else { row as u64 + 1 };
+        if row <= header.row {
+            if row == header.row && number > 1 {
+                note(format_args!(
+                    "the header is at line {number}, and what is above it is skipped"
+                ));
+            }
+            continue;
+        }
+        let quotes =
+            if text.contains(&b'"') { check_quotes(text, header.separator) } else { Ok(()) };
+        let parsed = quotes.map_err(String::from).and_then(|()| header.record(&record, columns));
         let Some(parsed) = parsed.transpose() else { continue };
-        let lines_within = record.as_slice().iter().filter(|&&byte| byte == b'\n').count() as u64;
-        let number = match end {
-            [b'\n'] => rows.position().line() - lines_within - u64::from(!is_open),
-            _ => row as u64 + 1,
-        };
-        let text = || {
-            String::from_utf8_lossy(&Vec::from_iter(cells(&record)).join(&header.separator))
-                .into_owned()
-        };
+        let text = || String::from_utf8_lossy(text.trim_ascii_end()).into_owned();
         if !take(Line { number, record: parsed.map_err(|reason| (reason, text())) }) {
             break;
         }

@@ -5,21 +5,21 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, SyncSender};
 
 use ringkv_client::blocking::Client;
-use ringkv_client::core::Request;
-use ringkv_client::json::{self, Record};
-use ringkv_client::{Change, Conflicts, Error, WriteOptions, printable};
+use ringkv_client::json::Record;
+use ringkv_client::{Conflicts, Error, printable};
 use serde_json::json;
 
 use super::columns::Columns;
 use super::repeats::{self, KeyHash};
-use super::{Progress, Transfer, in_file, reopen, run_wave, source};
+use super::store::{self, Content};
+use super::{Progress, Transfer, in_file, reopen, source};
 use crate::arguments::Place;
 use crate::output::{Outcome, invalid, note, print_receipt};
-use crate::writes::terms_of;
 
 const WAVE_ROWS_MAX: usize = 4096;
 const WAVE_BYTES_MAX: usize = 4 << 20;
@@ -50,8 +50,7 @@ struct Position {
 
 #[derive(Default)]
 struct Wave {
-    /// With the change that makes a counter or a set what the record says.
-    rows: BTreeMap<KeyHash, (Record, Change)>,
+    rows: BTreeMap<KeyHash, (Record, Content)>,
     rejects: Vec<(u64, String, String)>,
     read: usize,
     bytes: usize,
@@ -70,6 +69,13 @@ pub(crate) fn import(arguments: &Import) -> Outcome {
     let client = place.connection.client()?;
     let cluster = client.cluster()?;
     let table = cluster.table_named(&place.table).map_err(invalid)?;
+    if !columns.index.is_empty() && table.spec.conflicts != Conflicts::Lww {
+        let conflicts = table.spec.conflicts;
+        return Err(invalid(format!(
+            "only lww tables have indexes, and this is a {conflicts} table"
+        ))
+        .into());
+    }
     let job = format!("import {} {} {identity:?} {columns:?}", cluster.id, table.id);
     let position: Position = transfer.load(&job)?;
 
@@ -83,7 +89,10 @@ pub(crate) fn import(arguments: &Import) -> Outcome {
     let mut progress = Progress::new("importing", transfer, skip);
     for wave in waves {
         importer.store(&wave).inspect_err(|_| {
-            note(format_args!("the import stopped after {} rows", importer.position.read))
+            note(format_args!(
+                "the import stopped after {} rows; running it again is safe",
+                importer.position.read
+            ))
         })?;
         transfer.save(
             &job,
@@ -111,10 +120,10 @@ fn gather(
             return true;
         }
         wave.read += 1;
-        match line.record.and_then(|record| with_change(record, conflicts)) {
-            Ok((record, change)) => {
+        match line.record.and_then(|record| with_content(record, conflicts)) {
+            Ok((record, content)) => {
                 wave.bytes += record.values.iter().map(|value| value.0.len()).sum::<usize>();
-                wave.rows.insert(repeats::hash(&record.key, &record.sort), (record, change));
+                wave.rows.insert(repeats::hash(&record.key, &record.sort), (record, content));
             }
             Err((reason, text)) => {
                 wave.bytes += text.len();
@@ -128,26 +137,16 @@ fn gather(
     read
 }
 
-fn with_change(record: Record, conflicts: Conflicts) -> Result<(Record, Change), (String, String)> {
-    let text = || String::from_utf8_lossy(record.values.first().map_or(&[][..], |value| &value.0));
-    let change = match conflicts {
-        _ if record.values.is_empty() => Err("it has no value".into()),
-        _ if record.values.len() > 1 && conflicts != Conflicts::Siblings => {
-            Err(format!("it has siblings, and this is a {conflicts} table"))
+fn with_content(
+    record: Record,
+    conflicts: Conflicts,
+) -> Result<(Record, Content), (String, String)> {
+    match Content::of(&record, conflicts) {
+        Ok(content) => Ok((record, content)),
+        Err(reason) => {
+            let value = record.values.first().map_or(&[][..], |value| &value.0);
+            Err((reason, String::from_utf8_lossy(value).into()))
         }
-        Conflicts::Lww | Conflicts::Siblings => Ok(Change::Row),
-        Conflicts::Counter => text()
-            .parse()
-            .map(Change::Increment)
-            .map_err(|_| "a counter's value is a 64-bit whole number".into()),
-        Conflicts::Set => serde_json::from_str(&text())
-            .map_err(|_| "a set's value is a JSON array".into())
-            .and_then(json::members)
-            .map(|add| Change::Members { add, remove: Vec::new() }),
-    };
-    match change {
-        Ok(change) => Ok((record, change)),
-        Err(reason) => Err((reason, text().into())),
     }
 }
 
@@ -161,6 +160,7 @@ struct Importer<'a> {
     /// Made for the first rejected row.
     rejects: Option<File>,
     rejects_path: PathBuf,
+    unused_indexes: Vec<&'a str>,
 }
 
 impl<'a> Importer<'a> {
@@ -180,7 +180,14 @@ impl<'a> Importer<'a> {
             if arguments.file == Path::new("-") { Path::new("stdin") } else { &arguments.file };
         let rejects_path =
             arguments.rejects.clone().unwrap_or(input.with_added_extension("rejected.jsonl"));
+        let inode = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+        let source = if input == arguments.file { input } else { Path::new("/dev/stdin") };
+        if rejects_path.is_file() && inode(&rejects_path) == inode(source) {
+            return Err(invalid("--rejects names the input, which it would overwrite"));
+        }
+        let indexes = arguments.columns.index.iter().filter(|_| position.read == 0);
         Ok(Self {
+            unused_indexes: indexes.map(String::as_str).collect(),
             arguments,
             client,
             conflicts,
@@ -192,30 +199,11 @@ impl<'a> Importer<'a> {
         })
     }
 
-    /// In a table other than `lww` a row is deleted first, so that storing it again gives the same.
     fn store(&mut self, wave: &Wave) -> Result<(), Error> {
-        let (Place { table, consistency, .. }, is_lww) =
-            (&self.arguments.place, self.conflicts == Conflicts::Lww);
-        let rows: Vec<_> =
-            wave.rows.values().map(|(record, change)| (record, change, terms_of(record))).collect();
-        let options = WriteOptions { table, level: *consistency, ..Default::default() };
-        let deletes = rows.iter().filter(|_| !is_lww).map(|(Record { key, sort, .. }, ..)| {
-            Request::Delete { key, options: WriteOptions { sort, ..options } }
-        });
-        run_wave(self.client, &Vec::from_iter(deletes), false)?;
-        for sibling in 0..rows.iter().map(|row| row.0.values.len()).max().unwrap_or(0) {
-            let writes =
-                rows.iter().filter_map(|(Record { key, sort, values, .. }, change, index)| {
-                    let (value, expires_at) = values.get(sibling)?;
-                    let options = WriteOptions { sort, index, expires_at: *expires_at, ..options };
-                    Some(if **change == Change::Row {
-                        Request::Put { key, value, options }
-                    } else {
-                        Request::Update { key, change, options }
-                    })
-                });
-            run_wave(self.client, &Vec::from_iter(writes), is_lww)?;
-        }
+        let rows: Vec<_> = wave.rows.values().collect();
+        store::store(self.client, &self.arguments.place, self.conflicts, &rows)?;
+        let has_term = |name| rows.iter().flat_map(|row| &row.0.terms).any(|term| term.0 == name);
+        self.unused_indexes.retain(|&name| !has_term(name));
 
         let hashes: Vec<_> = wave.rows.keys().copied().collect();
         self.hashes
@@ -255,6 +243,13 @@ impl<'a> Importer<'a> {
         let repeated = read - rejected - stored;
         self.arguments.transfer.forget();
         self.hashes_path.iter().for_each(|path| _ = std::fs::remove_file(path));
+        for name in self.unused_indexes.iter().filter(|_| stored > 0) {
+            note(format_args!("no row had a term for the index {name:?}; check its spelling"));
+        }
+        // Those of an earlier run would pass for this one's.
+        if rejected == 0 && self.arguments.rejects.is_none() {
+            _ = std::fs::remove_file(&self.rejects_path);
+        }
         match self.arguments.place.connection.json {
             true => print_receipt(
                 json!({ "read": read, "stored": stored, "rejected": rejected, "repeated": repeated }),

@@ -10,6 +10,7 @@ mod export;
 mod import;
 mod repeats;
 mod source;
+mod store;
 
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};

@@ -21,7 +21,10 @@ const STALL_MAX: Duration = Duration::from_secs(20);
 /// How long requests already read get to finish once a connection is ending.
 pub(super) const GRACE: Duration = Duration::from_secs(2);
 /// How many requests are started between looks at the clock.
-const FRAMES_PER_PACE: u32 = 256;
+const FRAMES_PER_PACE: u32 = 128;
+/// With so many unfinished, a backlog is left in the socket for a turn. Started all at once, its
+/// tasks would push each other out of the CPU's caches.
+const RUNNING_MANY: usize = 128;
 
 /// A connection's sending side, shared with the tasks of its unfinished requests.
 pub(super) struct Responder<E: Env> {
@@ -99,7 +102,10 @@ async fn read_frames<E: Env, H: Head>(
             }
             started = started.wrapping_add(1);
             if started.is_multiple_of(FRAMES_PER_PACE) {
-                env.pace().await;
+                match responder.requests.running() {
+                    ..RUNNING_MANY => env.pace().await,
+                    _ => env.give_way().await,
+                }
             }
         }
 

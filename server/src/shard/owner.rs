@@ -84,7 +84,7 @@ impl<E: Env> Shard<E> {
             (next.view().value().len(), held.map_or(0, |it| it.view().value().len()));
         if bytes > STATE_BYTES_MAX.max(before) {
             return Err(invalid(format!(
-                "the row would hold {bytes} bytes, and the limit for siblings and sets is {STATE_BYTES_MAX} (2 MiB); merge its siblings by writing with a context, or spread it over sort keys"
+                "the row would hold {bytes} bytes, and the limit for siblings and sets is {STATE_BYTES_MAX} (2 MiB); spread it over sort keys, or merge any siblings by writing with a context"
             )));
         }
 

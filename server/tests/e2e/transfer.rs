@@ -77,7 +77,7 @@ fn a_file_as_people_save_it_gives_the_rows_of_the_clean_one() {
         assert_eq!(&rows, first.get_or_insert(rows.clone()), "{number}");
     }
     let row = json(&cluster, "scan c1 --table t0 --from 2026-04-01 --reverse --limit 1");
-    assert_eq!(row["sort"], "2026-04-01T00:00:00.000000000Z|00000000000000000010");
+    assert_eq!(row["sort"], "2026-04-01T00:00:00Z.000000000|00000000000000000010");
     assert_eq!(
         row["value"],
         r#"{"customer":"c1","time":"2026-04-01","id":"10","isin":"X","note":"é \"x\""}"#
@@ -195,4 +195,37 @@ fn an_import_and_an_export_that_are_killed_resume_with_the_right_counts() {
         (7000, 7000)
     );
     fails(&cluster, "export --checkpoint c", 2, "--output");
+}
+
+#[test]
+fn an_import_that_goes_wrong_destroys_nothing() {
+    let (cluster, dir) = (Cluster::start(1), temp_dir());
+    let file = dir.path().join("f");
+    text(&cluster, "table create hits --conflicts counter");
+    text(&cluster, "incr k 5 --table hits");
+    let (_, said) = import(&cluster, &file, "id,a\nk,1", "--table hits --key id --index a", 2);
+    assert!(said.contains("only lww"), "{said}");
+    let expiring = r#"{"key":"k","value":"7","expiry":4000000000000000}"#;
+    assert_eq!(import(&cluster, &file, expiring, "--table hits", 2).0["rejected"], 1);
+    assert_eq!(text(&cluster, "get k --table hits"), "5");
+    import(&cluster, &file, r#"{"key":"k","value":"18446744073709551614"}"#, "--table hits", 0);
+    assert_eq!(text(&cluster, "get k --table hits"), "18446744073709551614");
+    assert!(!dir.path().join("f.rejected.jsonl").exists());
+
+    let stray = "id,note\n1,\"6 inch\n2,ok\n3,\"fine\"\n4,\"a \"\"b\"\", c\"\n";
+    let (counts, said) = import(&cluster, &file, stray, "--key id", 2);
+    assert!(counts["stored"] == 1 && said.contains("line 2 is rejected: text follows"), "{said}");
+    import(&cluster, &file, stray, &format!("--key id --rejects {}", file.display()), 2);
+    assert_eq!(std::fs::read_to_string(&file).unwrap(), stray);
+}
+
+#[test]
+fn a_scan_between_two_times_includes_the_first_and_excludes_the_second() {
+    let (cluster, dir) = (Cluster::start(1), temp_dir());
+    let rows = "k,t\nc,2026-04-01 09:29:59.9\nc,2026-04-01 09:30\nc,2026-04-01 10:00";
+    import(&cluster, &dir.path().join("f"), rows, "--key k --sort t:time", 0);
+    for end in ["", "Z", ".000Z"] {
+        let scan = format!("scan c --from 2026-04-01T09:30:00{end} --to 2026-04-01T10:00:00{end}");
+        assert_eq!(json(&cluster, &scan)["sort"], "2026-04-01T09:30:00Z.000000000");
+    }
 }

@@ -155,8 +155,11 @@ fn a_removed_member_stays_removed_through_repair_and_a_concurrent_add_survives()
         let ([a, b, c], client) = three_nodes_with(bed, without_hints).await;
         create(&client, Conflicts::Set).await;
         change(&client, &members(&["x", "y"], &[]), Level::All).await.unwrap();
+        let context = read(&client, Level::All).await.unwrap().context();
         zip(b.stop(), c.stop()).await;
-        change(&bed.client(), &members(&[], &["x", "y"]), Level::One).await.unwrap();
+        let options = WriteOptions { context: context.as_ref(), ..at(Level::One) };
+        let removal = Request::Update { key: b"k", change: &members(&[], &["x", "y"]), options };
+        bed.client().call(removal).await.unwrap();
         a.stop().await;
         b.serve().await.unwrap();
         bed.world.sleep(2 * SECOND).await;
@@ -186,5 +189,29 @@ fn an_increment_whose_answer_is_lost_is_unknown_and_counts_once() {
         );
         let count = read(&bed.client(), Level::All).await.unwrap().count();
         assert!(matches!(count, Some(1 | 11)), "{count:?}");
+    });
+}
+
+#[test]
+fn a_delete_is_refused_by_a_replica_that_has_not_seen_what_it_should_remove() {
+    scenario(5, async |bed| {
+        let ([a, b, c], client) = three_nodes_with(bed, without_hints).await;
+        create(&client, Conflicts::Siblings).await;
+        c.stop().await;
+        client.put_with("k", "old", at(Level::Quorum)).await.unwrap();
+        let context = read(&client, Level::Quorum).await.unwrap().context();
+        zip(a.stop(), b.stop()).await;
+        c.serve().await.unwrap();
+        bed.world.sleep(2 * SECOND).await;
+        for context in [context.as_ref(), None] {
+            let delete =
+                Request::Delete { key: b"k", options: WriteOptions { context, ..at(Level::One) } };
+            assert_eq!(kind(bed.client().call(delete).await), Some(ErrorKind::Refused));
+        }
+        bed.heal().await;
+        bed.world.sleep(2 * SECOND).await;
+        let options = WriteOptions { context: context.as_ref(), ..at(Level::One) };
+        bed.client().call(Request::Delete { key: b"k", options }).await.unwrap();
+        assert_converges(bed, &client, (TABLE, "k"), None).await;
     });
 }

@@ -64,6 +64,10 @@ impl Core for SimEnv {
         }
     }
 
+    async fn give_way(&self) {
+        yield_now().await;
+    }
+
     async fn end_of_turn(&self) {
         let mut waited = false;
         poll_fn(|cx| {

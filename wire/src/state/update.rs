@@ -6,7 +6,7 @@ use bytes::Bytes;
 use rkyv::{Archive, Deserialize, Serialize};
 
 use super::{Actor, Context, Item, State};
-use crate::{Conflicts, Kind, RowRef, Timestamp};
+use crate::{Conflicts, KeyRef, Kind, Row, RowRef, Timestamp};
 
 /// It goes with a row, which gives its key and time.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Archive, Serialize, Deserialize)]
@@ -78,6 +78,15 @@ impl Update {
             Change::Increment(_) => false,
             Change::Members { remove, .. } => !remove.is_empty(),
         }
+    }
+
+    /// Whether `held` has seen all that the context has. If not, the update would leave some of it.
+    pub fn is_covered_by(&self, held: Option<&Row>, kind: Kind, key: KeyRef<'_>) -> bool {
+        let Some(read) = self.context.as_ref().and_then(|it| it.open(kind, key)) else {
+            return true;
+        };
+        let held = held.and_then(State::of).unwrap_or(State::new(kind));
+        read.clock.iter().all(|(&actor, progress)| held.has_seen((actor, progress.seen.count)))
     }
 
     pub fn size(&self) -> usize {

@@ -98,7 +98,8 @@ impl<E: Env> Shard<E> {
                     return Err(invalid("the cursor is of another scan"));
                 }
                 let mut span = Span::partition(key);
-                if let Some(to) = to {
+                // No key is below an empty one, so that means no bound, as it does for the start.
+                if let Some(to) = to.as_ref().filter(|to| !to.is_empty()) {
                     let mut end = Vec::new();
                     encode_key(&mut end, table, key.partition(), to)?;
                     span.until = Cut::before_key(KeyRef::parse_prefix(&end)?);

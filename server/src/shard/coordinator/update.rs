@@ -1,6 +1,6 @@
 //! An update of a sibling, counter or set row:
 //!
-//! 1. Hear from as many replicas as it needs, and read their state if it removes anything.
+//! 1. Hear from as many replicas as it needs, and if it removes anything, until that has been read.
 //! 2. Have one replica apply it. Once that may have happened, no other is asked.
 //! 3. Store the resulting state on the others.
 
@@ -38,7 +38,22 @@ impl<E: Env> Shard<E> {
         let row = row.clone().restamped(self.trusted_time()?, row.view().expiry());
         let needed = if plan.is_sloppy { 1 } else { plan.needed };
         let read = if update.removes(row.view()) {
-            self.read(plan, key, needed, deadline).await?
+            // What no replica at all has seen was removed already, and has been purged.
+            let quorum = needed.max(plan.quorum());
+            let mut counts = vec![
+                if update.context.is_some() { needed } else { quorum },
+                quorum,
+                plan.replicas.len(),
+            ];
+            counts.dedup();
+            let mut read = None;
+            for count in counts {
+                read = self.read(plan, key, count, deadline).await?;
+                if update.is_covered_by(read.as_ref(), kind, key) {
+                    break;
+                }
+            }
+            read
         } else {
             let are_you_there = Questions::same(ReplicaOperation::Check(Timestamp(u64::MAX)));
             self.gather(plan, key.bytes(), are_you_there, needed, deadline).await.map(|_| None)?

@@ -90,7 +90,7 @@ impl<'a, E: Env> Call<'a, E> {
         let entries = object
             .remove(name)
             .filter(|_| object.is_empty())
-            .ok_or_else(|| shape(&"it has other fields"))?;
+            .ok_or_else(|| shape(&"that field is missing, or there are others"))?;
         if entries.len() > BATCH_ROWS_MAX {
             return Err(RowError::BatchSize.into());
         }

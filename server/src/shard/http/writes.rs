@@ -113,7 +113,9 @@ impl<E: Env> Call<'_, E> {
         if is_sloppy {
             response.headers_mut().insert(SLOPPY_HEADER, HeaderValue::from_static("true"));
         }
-        response.headers_mut().insert(TIMESTAMP_HEADER, timestamp.0.into());
+        if !is_update {
+            response.headers_mut().insert(TIMESTAMP_HEADER, timestamp.0.into());
+        }
         Ok(response)
     }
 }
