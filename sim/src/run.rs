@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures_lite::future::zip;
 use futures_util::future::join_all;
-use ringkv_client::TableSpec;
 use ringkv_client::core::Request;
+use ringkv_client::{TableSpec, Timestamp};
 use ringkv_env::PlantedBug;
 use ringkv_sim_world::World;
 
@@ -84,8 +84,9 @@ async fn simulate(bed: &Testbed<'_>) -> (History, Result<(), String>) {
         nemesis.slowness = slowness;
         nemesis.run(end).await;
     };
+    let true_time = || Timestamp(admin.machine().wall_micros());
     let (_, sloppy) =
-        zip(zip(zip(work, updates), harm), sloppy::write(bed, &clients[0], end)).await;
+        zip(zip(zip(work, updates), harm), sloppy::write(bed, &clients[0], true_time, end)).await;
 
     let recovery = async {
         let look = async || {

@@ -1,11 +1,10 @@
 //! Writes at SLOPPY_QUORUM, which are not linearizable. Each key is put once and perhaps deleted or
-//! replaced by a value that expires,
-//! so what it must hold in the end is plain.
+//! replaced by a value that expires, so what it must hold in the end is plain.
 
 use std::time::Duration;
 
 use ringkv_client::core::{Output, Request};
-use ringkv_client::{Error, ErrorKind, Level, WriteOptions};
+use ringkv_client::{Error, ErrorKind, Level, Timestamp, WriteOptions};
 
 use crate::workload::TABLE;
 use crate::{Client, Path, Testbed};
@@ -17,6 +16,7 @@ const TIMEOUT: Duration = Duration::from_secs(1);
 pub(crate) async fn write(
     bed: &Testbed<'_>,
     client: &Client,
+    true_time: impl Fn() -> Timestamp,
     end: Duration,
 ) -> Vec<(Vec<u8>, bool)> {
     let (random, mut expected) = (bed.world.random(), Vec::new());
@@ -40,7 +40,8 @@ pub(crate) async fn write(
         };
         if let Some(put_at) = is_there.filter(|_| random.one_in(2)) {
             let options = WriteOptions { timestamp: Some(put_at.next()), ..options };
-            let expiring = WriteOptions { expires_at: Some(put_at.later_by(TIMEOUT)), ..options };
+            let expiring =
+                WriteOptions { expires_at: Some(true_time().later_by(TIMEOUT)), ..options };
             let endings = [
                 Request::Delete { key: &key, options },
                 Request::Put { key: &key, value: b"", options: expiring },
