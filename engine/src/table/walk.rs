@@ -18,8 +18,10 @@ use crate::{Error, Host};
 /// Each disk read is this many times as long as the last, up to the limit.
 const READ_GROWTH: u32 = 4;
 const READ_BYTES_MAX: u32 = 128 << 10;
-/// A longer scan is taken for a bulk read, which must not push rows out of the cache.
+/// A scan that may be longer must not push rows out of the cache. But it may as well turn out to
+/// be short, so its first blocks are cached.
 const CACHING_ROWS_MAX: u32 = 128;
+const BLOCKS_ALWAYS_CACHED: usize = 2;
 
 /// An index page, and those of its positions that are yet to be visited.
 struct Level {
@@ -38,6 +40,7 @@ pub(crate) struct Walk<'a, E: Host> {
     section: Option<Level>,
     window: Window,
     read_bytes: u32,
+    blocks_visited: usize,
     block: Option<Rc<Page>>,
     /// The offsets of the block's remaining entries, last first.
     remaining: Vec<u32>,
@@ -80,6 +83,7 @@ impl<'a, E: Host> Walk<'a, E> {
             section: None,
             window: Window::default(),
             read_bytes: 0,
+            blocks_visited: 0,
             block: None,
             remaining: Vec::new(),
         };
@@ -135,6 +139,9 @@ impl<'a, E: Host> Walk<'a, E> {
     async fn read_block(&mut self, place: PageRef) -> Result<(), Error> {
         let (shard, table) = (self.shard, &self.tables[self.table.0]);
         let key = (table.file.name.id, place.span.offset);
+        self.blocks_visited += 1;
+        let is_short =
+            self.scan.rows_max <= CACHING_ROWS_MAX || self.blocks_visited <= BLOCKS_ALWAYS_CACHED;
         self.block = shard.cache.page(key);
         if self.block.is_none() {
             self.read_around(table, place.span).await;
@@ -143,9 +150,7 @@ impl<'a, E: Host> Walk<'a, E> {
                 Some(block) => Some(block.into()),
                 None => shard.page(table, place).await?,
             };
-            if let Some(block) =
-                self.block.clone().filter(|_| self.scan.rows_max <= CACHING_ROWS_MAX)
-            {
+            if let Some(block) = self.block.clone().filter(|_| is_short) {
                 shard.cache.insert_page(key, block);
             }
         }
