@@ -1,7 +1,7 @@
 //! `status`.
 
 use bytesize::ByteSize;
-use ringkv_client::{Health, NodeReport, NodeStatus, Status, printable};
+use ringkv_client::{Health, NodeReport, NodeStatus, Placement, Status, printable};
 use serde_json::{Value, json};
 
 use crate::arguments::Connection;
@@ -24,13 +24,21 @@ fn warnings(status: &Status) -> Vec<String> {
     warnings
 }
 
+fn placement(status: &Status, node: &NodeStatus) -> Placement {
+    status.cluster.member(node.id).map(|member| member.placement.clone()).unwrap_or_default()
+}
+
 fn to_json(status: &Status) -> Value {
     let node = |node: &NodeStatus| {
+        let Placement { rack, weight } = placement(status, node);
         let mut object = json!({
             "id": node.id.to_string(),
             "address": node.address,
             "health": node.health,
             "ownership": node.ownership,
+            "rack": rack,
+            "weight": weight.get(),
+            "can_stop": node.can_stop,
         });
         extend(&mut object, json!(node.report));
         object
@@ -46,6 +54,7 @@ fn to_json(status: &Status) -> Value {
 
 fn to_text(status: &Status) -> String {
     let rows = status.nodes.iter().map(|node| {
+        let Placement { rack, weight } = placement(status, node);
         let figure =
             |show: fn(&NodeReport) -> String| node.report.as_ref().map_or("-".into(), show);
         [
@@ -53,6 +62,9 @@ fn to_text(status: &Status) -> String {
             node.id.to_string(),
             node.health.to_string(),
             node.ownership.to_string(),
+            rack.map_or("-".into(), |rack| printable(&rack.to_string())),
+            weight.get().to_string(),
+            if node.can_stop { "yes" } else { "no" }.into(),
             figure(|report| report.shards.to_string()),
             figure(|report| ByteSize(report.disk_bytes).to_string()),
             figure(|report| ByteSize(report.memtable_bytes).to_string()),
@@ -69,6 +81,9 @@ fn to_text(status: &Status) -> String {
         "ID",
         "HEALTH",
         "OWNERSHIP",
+        "RACK",
+        "WEIGHT",
+        "CAN-STOP",
         "SHARDS",
         "DISK",
         "MEMTABLES",

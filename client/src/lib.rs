@@ -45,6 +45,6 @@ pub use request::{
 pub use ringkv_wire::message::{Health, NodeReport, NodeStatus, RepairTally, Status};
 pub use ringkv_wire::state::{Change, Context};
 pub use ringkv_wire::{
-    Cluster, Conflicts, Cut as Cursor, DEFAULT_TABLE, Level, Member, NodeId, Ownership, Table,
-    TableSpec, Timestamp, json, limits,
+    Cluster, Conflicts, Cut as Cursor, DEFAULT_TABLE, Level, Member, NodeId, Ownership, Placement,
+    Table, TableSpec, Timestamp, json, limits,
 };

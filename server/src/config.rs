@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use ringkv_wire::Timestamp;
+use ringkv_wire::{Placement, Rack, Timestamp, Weight};
 
 use crate::Secret;
 
@@ -24,6 +24,9 @@ pub struct Config {
     /// Ignored unless the directory is new.
     pub join: Option<Join>,
     pub shards: u16,
+    /// These two are as in the last run if they are left out.
+    pub rack: Option<Rack>,
+    pub weight: Option<Weight>,
     pub max_clock_skew: Duration,
     /// How long hints are kept for a node that takes none. Zero keeps only the sloppy ones.
     pub hint_window: Duration,
@@ -74,6 +77,8 @@ impl Config {
             listen: Listen::default(),
             join: None,
             shards,
+            rack: None,
+            weight: None,
             max_clock_skew: Duration::from_secs(5),
             hint_window: 3 * HOUR,
             hint_quota_bytes: 16 << 30,
@@ -81,6 +86,13 @@ impl Config {
             repair_window: None,
             engine: ringkv_engine::Options::with_memory(engine_bytes),
             queue_bytes_max,
+        }
+    }
+
+    pub(crate) fn placement(&self, last: Placement) -> Placement {
+        Placement {
+            rack: self.rack.clone().or(last.rack),
+            weight: self.weight.unwrap_or(last.weight),
         }
     }
 }

@@ -97,7 +97,13 @@ mod tests {
     #[test]
     fn each_slice_is_in_one_unit_that_has_its_replicas() {
         let (address, ownership) = ("127.0.0.1:1".parse().unwrap(), Ownership::Member);
-        let member = |id| Member { id: NodeId(id), address, peer_address: address, ownership };
+        let member = |id| Member {
+            id: NodeId(id),
+            address,
+            peer_address: address,
+            ownership,
+            placement: Default::default(),
+        };
         let mut cluster = Cluster::found(ClusterId(1), member(1));
         cluster.members.extend((2..=5).map(member));
         let ring = Ring::new(&cluster);

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use crate::limits::{REPLICAS_MAX, TABLE_NAME_BYTES_MAX};
-use crate::{ClusterId, Epoch, Level, NodeId, TableId};
+use crate::{ClusterId, Epoch, Level, NodeId, Placement, TableId};
 
 /// The table that every cluster has.
 pub const DEFAULT_TABLE: &str = "default";
@@ -52,6 +52,7 @@ pub struct Member {
     pub address: SocketAddr,
     pub peer_address: SocketAddr,
     pub ownership: Ownership,
+    pub placement: Placement,
 }
 
 #[derive(

@@ -11,6 +11,7 @@ mod level;
 pub mod limits;
 pub mod message;
 pub mod peer;
+mod placement;
 pub mod repair;
 mod ring;
 mod row;
@@ -21,6 +22,7 @@ mod token;
 pub use cluster::{Cluster, Conflicts, DEFAULT_TABLE, Member, Ownership, Table, TableSpec};
 pub use ids::{ClusterId, Epoch, NodeId, TableId, Timestamp, UnitId};
 pub use level::Level;
+pub use placement::{Placement, Rack, Weight};
 pub use ring::{Replicas, Ring};
 pub use row::{
     Digest, KeyRef, Kind, Row, RowError, RowFields, RowRef, decode_rows, encode_key, encode_rows,

@@ -178,6 +178,8 @@ pub struct NodeStatus {
     pub address: SocketAddr,
     pub health: Health,
     pub ownership: Ownership,
+    /// Whether every row that it holds has a quorum of other replicas that are up.
+    pub can_stop: bool,
     /// `None` if the node did not answer.
     pub report: Option<NodeReport>,
 }

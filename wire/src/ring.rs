@@ -1,12 +1,11 @@
 //! Which nodes hold a slice. It is a pure function of the members, shared with clients.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use smallvec::SmallVec;
 
 use crate::{Cluster, Ownership, Slice, Token};
-
-const VIRTUAL_NODES: u32 = 256;
 
 /// A preference list: indexes into [`Cluster::members`], first choice first.
 pub type Replicas = SmallVec<[u16; 8]>;
@@ -18,16 +17,25 @@ pub struct Ring {
     /// The member at each of those positions.
     owners: Vec<u16>,
     owner_count: usize,
+    /// By member: a number for its rack.
+    racks: Vec<u16>,
+    /// How many racks have at least one owner, at least two, and so on.
+    rounds: Vec<usize>,
 }
 
 impl Ring {
     pub fn new(cluster: &Cluster) -> Self {
-        let mut points = Vec::new();
+        let (mut points, mut sizes, mut rounds) = (Vec::new(), BTreeMap::new(), Vec::new());
+        let mut racks = vec![0; cluster.members.len()];
         for (index, member) in cluster.members.iter().enumerate() {
             if member.ownership != Ownership::Member {
                 continue;
             }
-            points.extend((0..VIRTUAL_NODES).map(|number| {
+            let (rack, size) = sizes.entry(&member.placement.rack).or_insert((index as u16, 0));
+            rounds.resize(rounds.len().max(*size + 1), 0);
+            rounds[*size] += 1;
+            (racks[index], *size) = (*rack, *size + 1);
+            points.extend((0..member.placement.virtual_nodes()).map(|number| {
                 let mut name = [0; 12];
                 name[..8].copy_from_slice(&member.id.0.to_le_bytes());
                 name[8..].copy_from_slice(&number.to_le_bytes());
@@ -36,11 +44,11 @@ impl Ring {
         }
         points.sort_unstable();
         let (tokens, owners) = points.into_iter().map(|(token, _, owner)| (token, owner)).unzip();
-        Self { tokens, owners, owner_count: cluster.full_members().count() }
+        Self { tokens, owners, owner_count: cluster.full_members().count(), racks, rounds }
     }
 
-    /// The first `count` distinct nodes clockwise from the slice's first token, or every node if
-    /// there are fewer.
+    /// Clockwise from the slice's first token: the first node of each rack, then the second of each,
+    /// and so on, up to `count`. So a shorter list is the start of a longer one.
     #[inline]
     pub fn replicas(&self, slice: Slice, count: u8) -> Replicas {
         let count = usize::from(count).min(self.owner_count);
@@ -50,12 +58,21 @@ impl Ring {
         };
         let (before, after) = self.owners.split_at(start);
         let mut replicas = Replicas::new();
-        for &owner in after.iter().chain(before) {
-            if replicas.len() == count {
+        let rack = |member: &u16| self.racks[usize::from(*member)];
+        for &racks in &self.rounds {
+            let (first, end) = (replicas.len(), count.min(replicas.len() + racks));
+            if first == end {
                 break;
             }
-            if !replicas.contains(&owner) {
-                replicas.push(owner);
+            for owner in after.iter().chain(before) {
+                if !replicas.contains(owner)
+                    && replicas[first..].iter().all(|it| rack(it) != rack(owner))
+                {
+                    replicas.push(*owner);
+                    if replicas.len() == end {
+                        break;
+                    }
+                }
             }
         }
         replicas
@@ -86,7 +103,13 @@ mod tests {
     fn cluster(nodes: u64) -> Cluster {
         let address = "127.0.0.1:1".parse().unwrap();
         let ownership = Ownership::Member;
-        let member = |id| Member { id: NodeId(id), address, peer_address: address, ownership };
+        let member = |id| Member {
+            id: NodeId(id),
+            address,
+            peer_address: address,
+            ownership,
+            placement: Default::default(),
+        };
         let mut cluster = Cluster::found(ClusterId(1), member(1));
         cluster.members.extend((2..=nodes).map(member));
         cluster
@@ -120,12 +143,65 @@ mod tests {
         }
     }
 
+    /// Each member's slices, over the mean.
+    fn shares(cluster: &Cluster) -> Vec<f64> {
+        let (ring, mut shares) = (Ring::new(cluster), vec![0.0; cluster.members.len()]);
+        let mean = f64::from(3 * Slice::COUNT) / shares.len() as f64;
+        for arc in ring.arcs() {
+            let slices = f64::from(arc.end().0 - arc.start().0) + 1.0;
+            ring.replicas(*arc.start(), 3)
+                .iter()
+                .for_each(|&it| shares[usize::from(it)] += slices / mean);
+        }
+        shares
+    }
+
+    fn with_racks(nodes: u64, racks: usize) -> Cluster {
+        let mut cluster = cluster(nodes);
+        for (index, member) in cluster.members.iter_mut().enumerate() {
+            member.placement.rack = Some((index % racks).to_string().parse().unwrap());
+        }
+        cluster
+    }
+
     #[test]
     fn sixty_nodes_share_the_ring_evenly() {
-        let mut held = [0_u32; 60];
-        placement(&cluster(60)).iter().flatten().for_each(|id| held[*id as usize - 1] += 1);
-        let mean = f64::from(3 * Slice::COUNT) / 60.0;
-        assert!(f64::from(*held.iter().max().unwrap()) < 1.15 * mean);
+        for racks in [0, 3] {
+            let fullest = |ring: u64| {
+                let mut cluster = if racks == 0 { cluster(60) } else { with_racks(60, racks) };
+                cluster.members.iter_mut().for_each(|member| member.id.0 += 1000 * ring);
+                shares(&cluster).into_iter().fold(0.0, f64::max)
+            };
+            let mut fullest = Vec::from_iter((0..100).map(fullest));
+            fullest.sort_by(f64::total_cmp);
+            let (median, worst) = (fullest[50], fullest[99]);
+            println!("{racks} racks: median {median:.3}, worst {worst:.3}");
+            assert!(median <= 1.10 && worst <= 1.15, "{racks}: {median}, {worst}");
+        }
+    }
+
+    #[test]
+    fn twice_the_weight_holds_about_twice_the_slices() {
+        let mut cluster = cluster(60);
+        cluster.members[..10].iter_mut().for_each(|it| it.placement.weight = "2".parse().unwrap());
+        let shares = shares(&cluster);
+        let ratio = 5.0 * shares[..10].iter().sum::<f64>() / shares[10..].iter().sum::<f64>();
+        assert!((1.85..2.1).contains(&ratio), "{ratio}");
+    }
+
+    #[test]
+    fn replicas_are_spread_as_evenly_over_racks_as_they_can_be() {
+        for (nodes, racks, count, most) in [(7, 3, 3, 1), (9, 3, 5, 2), (5, 2, 3, 2), (8, 5, 3, 1)]
+        {
+            let ring = Ring::new(&with_racks(nodes, racks));
+            for slice in ring.arcs().map(|arc| *arc.start()) {
+                let (replicas, mut held) = (ring.replicas(slice, count), vec![0; racks]);
+                replicas.iter().for_each(|&member| held[usize::from(member) % racks] += 1);
+                assert_eq!((replicas.len(), held.into_iter().max()), (count.into(), Some(most)));
+                let all = ring.replicas(slice, u8::MAX);
+                assert!(all.starts_with(&replicas) && all.len() == nodes as usize);
+            }
+        }
     }
 
     #[test]
@@ -146,5 +222,9 @@ mod tests {
     fn placement_is_pinned() {
         let ids: Vec<u8> = placement(&cluster(5)).iter().flatten().map(|id| *id as u8).collect();
         assert_eq!(Token::of(&ids), Token(1_883_629_897_131_874_537));
+        let mut racked = with_racks(7, 2);
+        racked.members[0].placement.weight = "1.3".parse().unwrap();
+        let ids: Vec<u8> = placement(&racked).iter().flatten().map(|id| *id as u8).collect();
+        assert_eq!(Token::of(&ids), Token(176_006_778_728_221_395));
     }
 }

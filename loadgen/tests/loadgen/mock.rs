@@ -165,7 +165,13 @@ impl Connection {
 
     fn serve_ringkv(mut self, address: SocketAddr) -> io::Result<()> {
         let (node, ownership) = (NodeId(1), Ownership::Member);
-        let member = Member { id: node, address, peer_address: address, ownership };
+        let member = Member {
+            id: node,
+            address,
+            peer_address: address,
+            ownership,
+            placement: Default::default(),
+        };
         let cluster = Cluster::found(ClusterId(1), member);
         let epoch = cluster.epoch;
         assert_eq!(self.read(PREAMBLE.len())?, PREAMBLE);

@@ -47,7 +47,7 @@ impl Change {
                 if current.joiner().is_some() || current.member(joiner.id).is_some() {
                     return Err(unavailable("another join is under way"));
                 }
-                check_addresses_are_free(current, joiner)?;
+                check_joiner(current, joiner)?;
                 next.members.push(Member { ownership: Ownership::Joining, ..joiner.clone() });
             }
             Self::Promote { joiner, seen_empty_in } => {
@@ -80,7 +80,15 @@ impl Change {
     }
 }
 
-pub(super) fn check_addresses_are_free(cluster: &Cluster, joiner: &Member) -> Result<(), Failure> {
+pub(super) fn check_joiner(cluster: &Cluster, joiner: &Member) -> Result<(), Failure> {
+    // One that stood out would be a rack of its own, and get a copy of every row.
+    let has_racks = cluster.full_members().any(|member| member.placement.rack.is_some());
+    if has_racks != joiner.placement.rack.is_some() {
+        return Err(invalid(match has_racks {
+            true => "its nodes have racks; give this one's with --rack",
+            false => "its nodes have no racks; leave out --rack, or found the cluster with one",
+        }));
+    }
     let clashes = |member: &&Member| {
         member.id != joiner.id
             && (member.address == joiner.address || member.peer_address == joiner.peer_address)

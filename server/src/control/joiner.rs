@@ -72,7 +72,7 @@ pub(super) async fn join<E: Env>(
     state: &StateFile<E>,
 ) -> Result<(), NodeError> {
     let known = state.get().clone();
-    let request = ControlRequest::Join(as_member(known.node, &known.addresses));
+    let request = ControlRequest::Join(as_member(known.node, &known.addresses, &known.placement));
     let deadline = env.now() + JOIN_TIMEOUT;
 
     for sponsor in known.cluster.full_members().collect::<Vec<_>>().into_iter().cycle() {

@@ -14,7 +14,7 @@ use ringkv_wire::peer::{ControlReply, ControlRequest};
 use ringkv_wire::{Epoch, Member};
 
 use super::Control;
-use super::change::{Change, check_addresses_are_free};
+use super::change::{Change, check_joiner};
 use crate::error::{invalid, unavailable};
 
 pub(super) const STEP_TIMEOUT: Duration = Duration::from_secs(3);
@@ -35,7 +35,7 @@ impl<E: Env> Control<E> {
 
     async fn bring_in(self: &Rc<Self>, joiner: &Member) -> Result<(), Failure> {
         let step = async |change| self.propose(&change, self.env.now() + STEP_TIMEOUT).await;
-        check_addresses_are_free(&self.cluster(), joiner)?;
+        check_joiner(&self.cluster(), joiner)?;
         if self.cluster().member(joiner.id).is_none() {
             self.see_all_empty().await?;
             step(Change::Admit(joiner.clone())).await?;

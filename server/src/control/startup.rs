@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringkv_env::{Budget, Env, Signal, Tasks};
-use ringkv_wire::{Cluster, ClusterId, NodeId, Timestamp};
+use ringkv_wire::{Cluster, ClusterId, NodeId, Placement, Timestamp};
 
 use super::addresses::Addresses;
 use super::calls::Calls;
@@ -45,10 +45,14 @@ pub(super) async fn start<E: Env>(
     check_nothing_is_missing(env, &config.dir, stored.as_ref()).await?;
     let listeners = Listeners::bind(env, &addresses).await?;
 
-    let is_stored = stored.as_ref().is_some_and(|state| state.addresses == addresses);
+    let placement =
+        config.placement(stored.as_ref().map(|state| state.placement.clone()).unwrap_or_default());
+    let is_stored = stored
+        .as_ref()
+        .is_some_and(|state| state.addresses == addresses && state.placement == placement);
     let state = match stored {
-        Some(state) => moved_to(addresses, state)?,
-        None => new_state(env, config, addresses).await?,
+        Some(state) => moved_to(addresses, placement, state)?,
+        None => new_state(env, config, addresses, placement).await?,
     };
     let identity = state.identity();
     let calls = Calls::new(env.clone(), identity.clone());
@@ -139,12 +143,13 @@ async fn new_state<E: Env>(
     env: &E,
     config: &Config,
     addresses: Addresses,
+    placement: Placement,
 ) -> Result<State, NodeError> {
     let node = NodeId(env.random());
     let (cluster, secret) = match &config.join {
         Some(join) => (joiner::discover(env, node, join).await?, join.secret.clone()),
         None => {
-            let founder = as_member(node, &addresses);
+            let founder = as_member(node, &addresses, &placement);
             (Cluster::found(ClusterId(env.random()), founder), Secret::generate(env))
         }
     };
@@ -153,6 +158,7 @@ async fn new_state<E: Env>(
         node,
         secret,
         addresses,
+        placement,
         has_storage: false,
         cluster,
         vote: Vote::default(),
@@ -160,20 +166,27 @@ async fn new_state<E: Env>(
     })
 }
 
-/// Only a node that is alone may change the addresses that it advertises. It is then the whole
+/// Only a node that is alone may change what the cluster knows of it. It is then the whole
 /// majority, and decides the next epoch by itself.
-fn moved_to(addresses: Addresses, mut state: State) -> Result<State, NodeError> {
-    let (was, now) = (as_member(state.node, &state.addresses), as_member(state.node, &addresses));
+fn moved_to(
+    addresses: Addresses,
+    placement: Placement,
+    mut state: State,
+) -> Result<State, NodeError> {
+    let (was, now) = (
+        as_member(state.node, &state.addresses, &state.placement),
+        as_member(state.node, &addresses, &placement),
+    );
     if was != now {
         if state.cluster.members != [was.clone()] {
             return Err(NodeError::Settings(format!(
-                "the cluster knows this node as {} with peer address {}, and this version cannot move a member; start it there again",
-                was.address, was.peer_address
+                "the cluster knows this node as {} with peer address {}, {}, and this version cannot move a member; start it there again, with those settings",
+                was.address, was.peer_address, was.placement
             )));
         }
         state.cluster.members = vec![now];
         state.cluster.epoch = state.cluster.epoch.next();
         state.vote = Vote::default();
     }
-    Ok(State { addresses, ..state })
+    Ok(State { addresses, placement, ..state })
 }

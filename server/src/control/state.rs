@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use ringkv_env::{Budget, Disk, sealed};
 use ringkv_wire::peer::{Ballot, Proposal};
-use ringkv_wire::{Cluster, Member, NodeId, Ownership};
+use ringkv_wire::{Cluster, Member, NodeId, Ownership, Placement};
 
 use super::addresses::Addresses;
 use super::ledger::Ledger;
@@ -23,6 +23,7 @@ pub(super) struct State {
     pub(super) node: NodeId,
     pub(super) secret: Secret,
     pub(super) addresses: Addresses,
+    pub(super) placement: Placement,
     /// From when the shards' directories exist. Their absence is then a loss, not a fresh start.
     pub(super) has_storage: bool,
     pub(super) cluster: Cluster,
@@ -54,9 +55,9 @@ impl State {
     }
 }
 
-pub(super) fn as_member(id: NodeId, addresses: &Addresses) -> Member {
+pub(super) fn as_member(id: NodeId, addresses: &Addresses, placement: &Placement) -> Member {
     let Addresses { advertise: address, peer_advertise: peer_address, .. } = *addresses;
-    Member { id, address, peer_address, ownership: Ownership::Member }
+    Member { id, address, peer_address, ownership: Ownership::Member, placement: placement.clone() }
 }
 
 /// Shows only what has been synced.

@@ -1,6 +1,6 @@
 //! What a node says of itself, and of the cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use ringkv_env::Env;
@@ -10,6 +10,7 @@ use ringkv_wire::peer::{ControlReply, ControlRequest};
 
 use super::Control;
 use crate::NodeError;
+use crate::units::Unit;
 
 impl<E: Env> Control<E> {
     pub(super) async fn report(&self) -> Result<NodeReport, NodeError> {
@@ -21,7 +22,8 @@ impl<E: Env> Control<E> {
 
     /// Healths are this node's opinion.
     pub(super) async fn status(self: &Rc<Self>) -> Status {
-        let cluster = self.cluster();
+        let view = self.view.borrow().clone();
+        let cluster = view.cluster.clone();
         let alive = cluster.members.iter().filter(|member| self.health(member.id) != Health::Down);
         let replies = self.ask_all(alive, &ControlRequest::Report);
         let mut reports = BTreeMap::new();
@@ -35,9 +37,17 @@ impl<E: Env> Control<E> {
             address: member.address,
             health: self.health(member.id),
             ownership: member.ownership,
+            can_stop: true,
             report: reports.remove(&member.id),
         });
-        let nodes: Vec<_> = nodes.collect();
+        let mut nodes: Vec<_> = nodes.collect();
+        let is_up = Vec::from_iter(nodes.iter().map(|node| node.report.is_some()));
+        for Unit { replicas, .. } in view.units().iter() {
+            let up = replicas.iter().filter(|&&member| is_up[usize::from(member)]).count();
+            for member in replicas.iter().copied().map(usize::from) {
+                nodes[member].can_stop &= up - usize::from(is_up[member]) > replicas.len() / 2;
+            }
+        }
         Status { warnings: warnings(&cluster, &nodes), cluster, nodes }
     }
 }
@@ -53,6 +63,12 @@ fn warnings(cluster: &Cluster, nodes: &[NodeStatus]) -> Vec<String> {
             )
         })
         .collect();
+    let racks = BTreeSet::from_iter(cluster.full_members().flat_map(|it| &it.placement.rack));
+    if racks.len() == 2 {
+        warnings.push(
+            "there are two racks, and it takes three for quorums to outlive the loss of one".into(),
+        );
+    }
     for NodeStatus { address, health, report, .. } in nodes {
         match report {
             None if *health == Health::Down => warnings.push(format!(

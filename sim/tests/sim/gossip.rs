@@ -95,7 +95,13 @@ struct Crowd {
 impl Crowd {
     fn new(count: u64) -> Self {
         let (address, ownership) = ("127.0.0.1:1".parse().unwrap(), Ownership::Member);
-        let member = |id| Member { id: NodeId(id), address, peer_address: address, ownership };
+        let member = |id| Member {
+            id: NodeId(id),
+            address,
+            peer_address: address,
+            ownership,
+            placement: Default::default(),
+        };
         let mut cluster = Cluster::found(ClusterId(1), member(0));
         cluster.members.extend((1..count).map(member));
         let nodes = (0..count).map(|id| Gossip::new(NodeId(id), &cluster, false, Duration::ZERO));

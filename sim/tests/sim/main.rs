@@ -10,6 +10,7 @@ mod healing;
 mod indexes;
 mod joins;
 mod load;
+mod racks;
 mod random_faults;
 mod scans;
 

@@ -34,7 +34,13 @@ fn address(node: usize) -> SocketAddr {
 
 fn member(node: usize) -> Member {
     let (id, address) = (NodeId(node as u64 + 100), address(node));
-    Member { id, address, peer_address: address, ownership: Ownership::Member }
+    Member {
+        id,
+        address,
+        peer_address: address,
+        ownership: Ownership::Member,
+        placement: Default::default(),
+    }
 }
 
 fn failed(kind: FailureKind) -> Answer {

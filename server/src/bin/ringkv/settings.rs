@@ -9,6 +9,7 @@ use clap::{Args, FromArgMatches, ValueEnum};
 use ringkv_engine::{Compaction, SyncMode};
 use ringkv_server::{Config, DailyWindow, Join, Listen, MEMORY_PER_SHARD_BYTES_MIN};
 use ringkv_wire::limits::SHARDS_MAX;
+use ringkv_wire::{Rack, Weight};
 
 const DIR_DEFAULT: &str = "ringkv-data";
 const MEMORY_DEFAULT: ByteSize = ByteSize::gib(2);
@@ -33,6 +34,12 @@ pub(crate) struct Settings {
     /// All the memory that the node may use [default: 2GiB]
     #[arg(long, value_name = "SIZE")]
     memory: Option<ByteSize>,
+    /// Nodes that may fail together share a rack, and a row's replicas go to different ones
+    #[arg(long, value_name = "NAME")]
+    rack: Option<Rack>,
+    /// This node's share of the data, from 0.1 to 16 [default: 1]
+    #[arg(long)]
+    weight: Option<Weight>,
     /// When the commit log is synced [default: group]
     #[arg(long, ignore_case = true)]
     sync: Option<SyncChoice>,
@@ -104,6 +111,8 @@ impl Settings {
             secret_file: self.secret_file.or(file.secret_file),
             shards: self.shards.or(file.shards),
             memory: self.memory.or(file.memory),
+            rack: self.rack.or(file.rack),
+            weight: self.weight.or(file.weight),
             sync: self.sync.or(file.sync),
             compaction: self.compaction.or(file.compaction),
             max_clock_skew: self.max_clock_skew.or(file.max_clock_skew),
@@ -130,6 +139,7 @@ impl Settings {
             flags.extend(match value {
                 toml::Value::String(text) => Some(format!("--{name}={text}")),
                 toml::Value::Integer(number) => Some(format!("--{name}={number}")),
+                toml::Value::Float(number) => Some(format!("--{name}={number}")),
                 toml::Value::Boolean(on) => on.then(|| format!("--{name}")),
                 other => bail!("{key:?} cannot be a {}", other.type_str()),
             });
@@ -181,6 +191,7 @@ impl Settings {
         config.hint_quota_bytes = self.hint_quota.map_or(config.hint_quota_bytes, |size| size.0);
         config.repair_interval = self.repair_interval.map_or(config.repair_interval, Into::into);
         ensure!(config.repair_interval.as_secs() >= 1, "--repair-interval must be at least 1s");
+        (config.rack, config.weight) = (self.rack, self.weight);
         config.repair_window = self.repair_window;
         if let Some(SyncChoice::Periodic) = self.sync {
             config.engine.sync = SyncMode::Periodic;
