@@ -24,6 +24,8 @@ struct Unread {
 impl<E: Host> Shard<E> {
     pub(crate) async fn read_page(&self, scan: &Scan) -> Result<Page, Error> {
         let rows_max = (scan.rows_max as usize).clamp(1, VISITS_MAX);
+        // A page from the memtables waits for nothing else, and one request may ask for many.
+        self.pace().await?;
         self.order_memtables().await?;
         // Taken together, they miss no row that a flush moves.
         let (recent, version) =
