@@ -106,7 +106,7 @@ class Suite:
             def keep_scanning() -> None:
                 end = time.monotonic() + self.seconds
                 while (start := time.monotonic()) < end:
-                    if node.ask("scan", "p") != "z\tlive":
+                    if scanned(node, "p") != ["z"]:
                         raise BenchError("the scan did not give the one live row")
                     scans.append(time.monotonic() - start)
 
@@ -191,6 +191,20 @@ class Suite:
             self.figures[f"YCSB {name.upper()}, requests a second"] = result["ops_per_second"]
 
 
+def scanned(node: Ringkv, key: str) -> list[str]:
+    """Over HTTP, since starting a command would itself take a CPU from the node or the load."""
+    sorts: list[str] = []
+    with closing(node.http()) as connection:
+        query = ""
+        while True:
+            connection.request("GET", f"/scan/{key}{query}")
+            page = json.loads(connection.getresponse().read())
+            sorts += [row["sort"] for row in page["rows"]]
+            if page["cursor"] is None:
+                return sorts
+            query = f"?cursor={page['cursor']}"
+
+
 def write_csv(path: Path, rows: int) -> None:
     with path.open("w") as file:
         file.write("customer_id,txn_timestamp,txn_id,scheme_id,isin,units,nav,amount,status\n")
@@ -225,7 +239,8 @@ def run(site: Site) -> Report:
         "Scans, deleted rows, YCSB and the one-node lookups use one shard pinned to one CPU, with "
         "the load closed-loop at 4x16 on another. The table that is scanned has a million "
         "flushed rows either way, in one partition or in many, and is cached.",
-        "Beside the scan over deleted rows, cached gets run open-loop at 10,000 a second.",
+        "The deleted rows are scanned again and again over HTTP, while cached gets run open-loop "
+        "at 10,000 a second.",
         "A lookup's time is the median over HTTP, one at a time, with its rows flushed and cached.",
         "The import is of CSV with nine columns and a sort key of a time and a number, into one "
         "node with default settings. Exports are compared without their timestamps.",
