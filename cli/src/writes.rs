@@ -89,7 +89,7 @@ pub(crate) fn batch(Batch { key, ttl, place }: Batch) -> Outcome {
         for (number, value) in (1..).zip(serde_json::Deserializer::from_slice(&input).into_iter()) {
             let record = value
                 .map_err(|error| error.to_string())
-                .and_then(|value| Record::parse(value, &["sort", "value", "index", "delete"]));
+                .and_then(|value| Record::parse(value, Record::BATCH_FIELDS));
             records.push(record.map_err(|cause| invalid(format!("row {number}: {cause}")))?);
         }
         let terms: Vec<_> = records.iter().map(terms_of).collect();

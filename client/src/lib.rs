@@ -43,7 +43,7 @@ pub use request::{
     BatchRow, GetOptions, NodeOutcome, Page, PageOptions, Range, Receipt, Rows, WriteOptions,
 };
 pub use ringkv_wire::message::{Health, NodeReport, NodeStatus, RepairTally, Status};
-pub use ringkv_wire::state::{Change, Context};
+pub use ringkv_wire::state::{Change, Context, State};
 pub use ringkv_wire::{
     Cluster, Conflicts, Cut as Cursor, DEFAULT_TABLE, Level, Member, NodeId, Ownership, Placement,
     Table, TableSpec, Timestamp, json, limits,

@@ -41,6 +41,7 @@ pub(crate) async fn drive(parts: &Parts, pulse: &Pulse, finished: &Cell<bool>) {
             glommio::executor().yield_task_queue_now().await;
         }
 
+        scheduler.begin_turn();
         ring.take_completions(&mut completions);
         let has_news = !completions.is_empty() | timers.fire() | scheduler.after_io.pass();
         for completion in completions.drain(..) {

@@ -28,8 +28,11 @@ pub(crate) struct Scheduler {
     foreground_polls: Cell<u64>,
     background_runnable: Arc<AtomicUsize>,
     running: Cell<Class>,
-    /// When the running task first paced itself in this poll.
-    slice_start: Cell<Option<Duration>>,
+    /// When any foreground task first paced itself in this turn. They share one slice, or a chain
+    /// of tasks that each stayed within its own would keep I/O waiting.
+    foreground_slice: Cell<Option<Duration>>,
+    /// When the running background task first paced itself in this poll.
+    background_slice: Cell<Option<Duration>>,
     pub(crate) before_io: Milestone,
     pub(crate) after_io: Milestone,
     pub(crate) after_background_poll: Milestone,
@@ -95,7 +98,8 @@ impl Scheduler {
             foreground_polls: Cell::new(0),
             background_runnable: Arc::default(),
             running: Cell::new(Class::Foreground),
-            slice_start: Cell::new(None),
+            foreground_slice: Cell::new(None),
+            background_slice: Cell::new(None),
             before_io: Milestone::default(),
             after_io: Milestone::default(),
             after_background_poll: Milestone::default(),
@@ -119,7 +123,7 @@ impl Scheduler {
     fn in_foreground(self: Rc<Self>, task: impl Future<Output = ()>) -> impl Future<Output = ()> {
         let count_poll = poll_fn(move |_| {
             self.foreground_polls.set(self.foreground_polls.get() + 1);
-            self.begin_poll(Class::Foreground);
+            self.running.set(Class::Foreground);
             std::task::Poll::Pending
         });
         futures_lite::future::or(count_poll, task)
@@ -140,7 +144,8 @@ impl Scheduler {
         let mut task = pin!(task);
         poll_fn(|_| {
             uncount(false);
-            self.begin_poll(Class::Background);
+            self.running.set(Class::Background);
+            self.background_slice.set(None);
             self.after_background_poll.pass();
             task.as_mut().poll(&mut Context::from_waker(&waker))
         })
@@ -149,9 +154,8 @@ impl Scheduler {
         uncount(true);
     }
 
-    fn begin_poll(&self, class: Class) {
-        self.running.set(class);
-        self.slice_start.set(None);
+    pub(crate) fn begin_turn(&self) {
+        self.foreground_slice.set(None);
     }
 
     pub(crate) fn has_background_work(&self) -> bool {
@@ -173,8 +177,12 @@ impl Scheduler {
 
     pub(crate) async fn pace(&self) {
         let now = timers::now();
-        let start = self.slice_start.get().unwrap_or(now);
-        self.slice_start.set(Some(start));
+        let slice = match self.running.get() {
+            Class::Foreground => &self.foreground_slice,
+            Class::Background => &self.background_slice,
+        };
+        let start = slice.get().unwrap_or(now);
+        slice.set(Some(start));
         if now - start >= TIME_SLICE {
             self.give_way().await;
         }

@@ -186,3 +186,23 @@ fn both_classes_keep_running_through_busy_and_idle_spells() {
         }
     });
 }
+
+#[test]
+fn a_chain_of_short_tasks_does_not_keep_io_waiting() {
+    fn link(env: Runtime, links: Rc<Cell<u32>>) {
+        env.clone().spawn(Class::Foreground, async move {
+            env.pace().await;
+            let start = env.now();
+            while env.now() - start < Duration::from_micros(40) {}
+            if links.replace(links.get() + 1) < 100 {
+                link(env, links);
+            }
+        });
+    }
+    on_a_core(async |env| {
+        let links = Rc::new(Cell::new(0));
+        link(env.clone(), links.clone());
+        env.give_way().await;
+        assert!(links.get() <= 3, "{} tasks ran before the next turn of I/O", links.get());
+    });
+}

@@ -221,6 +221,16 @@ impl TableSpec {
     }
 }
 
+impl Conflicts {
+    /// The error is for users.
+    pub fn require_indexes(self) -> Result<(), String> {
+        match self {
+            Self::Lww => Ok(()),
+            _ => Err(format!("only lww tables have indexes, and this is a {self} table")),
+        }
+    }
+}
+
 impl fmt::Display for Ownership {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {

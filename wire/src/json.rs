@@ -95,6 +95,9 @@ impl Record {
         if fits { Ok(()) } else { Err(RowError::ValueTooLarge) }
     }
 
+    /// What a row of a batch may have.
+    pub const BATCH_FIELDS: &[&str] = &["sort", "value", "index", "delete"];
+
     /// A field that is not `allowed` is an error, so that a misspelling never changes the meaning.
     pub fn parse(value: Value, allowed: &[&str]) -> Result<Self, String> {
         let Value::Object(mut object) = value else { return Err("a row is a JSON object".into()) };

@@ -69,12 +69,8 @@ pub(crate) fn import(arguments: &Import) -> Outcome {
     let client = place.connection.client()?;
     let cluster = client.cluster()?;
     let table = cluster.table_named(&place.table).map_err(invalid)?;
-    if !columns.index.is_empty() && table.spec.conflicts != Conflicts::Lww {
-        let conflicts = table.spec.conflicts;
-        return Err(invalid(format!(
-            "only lww tables have indexes, and this is a {conflicts} table"
-        ))
-        .into());
+    if !columns.index.is_empty() {
+        table.spec.conflicts.require_indexes().map_err(invalid)?;
     }
     let job = format!("import {} {} {identity:?} {columns:?}", cluster.id, table.id);
     let position: Position = transfer.load(&job)?;

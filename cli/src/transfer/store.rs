@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use ringkv_client::State;
 use ringkv_client::blocking::Client;
 use ringkv_client::core::Request;
 use ringkv_client::json::{self, Record};
@@ -19,9 +20,6 @@ use crate::writes::terms_of;
 const ROWS_READ_AT_ONCE: usize = 256;
 /// That takes 128 increments.
 const COUNT_MAX: u128 = 1 << 70;
-/// What a state spends on each sibling or member, and on one actor.
-const ITEM_BYTES: usize = 24;
-const CLOCK_BYTES: usize = 28;
 
 /// What a record's value means in its table.
 pub(super) enum Content {
@@ -81,7 +79,7 @@ impl Content {
 }
 
 fn fit<'a>(items: impl Iterator<Item = &'a Vec<u8>>) -> Result<(), String> {
-    let bytes = CLOCK_BYTES + items.map(|item| ITEM_BYTES + item.len()).sum::<usize>();
+    let bytes = State::bytes_for(items.map(|item| item.len()));
     if bytes > STATE_BYTES_MAX {
         Err("it is over the 2 MiB of siblings and sets".into())
     } else {

@@ -16,6 +16,13 @@ use crate::{KeyRef, Kind, Timestamp};
 pub struct Context(Vec<u8>);
 
 impl State {
+    /// The size of siblings or members of these lengths, when one actor has written them all.
+    pub fn bytes_for(lengths: impl Iterator<Item = usize>) -> usize {
+        const ONE_ACTOR_BYTES: usize = 28;
+        const ITEM_BYTES: usize = 24;
+        ONE_ACTOR_BYTES + lengths.map(|length| ITEM_BYTES + length).sum::<usize>()
+    }
+
     fn encode_clock(&self) -> Vec<u8> {
         let mut out = Vec::new();
         out.put_u32_le(self.clock.len() as u32);

@@ -56,7 +56,7 @@ impl Update {
                 "this is a {conflicts} table, which takes {takes}; see `ringkv table create --conflicts`"
             ))
         } else if row.has_terms() {
-            Err(format!("only lww tables have indexes, and this is a {conflicts} table"))
+            conflicts.require_indexes().map(|()| kind)
         } else if row.expiry().is_some() && kind != Kind::Siblings {
             Err(format!("a {conflicts} table takes no TTL"))
         } else if self

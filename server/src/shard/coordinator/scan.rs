@@ -12,7 +12,7 @@ use ringkv_env::Env;
 use ringkv_wire::limits::{PAGE_BYTES, PAGE_ROWS_MAX};
 use ringkv_wire::message::{Failure, Query, Target};
 use ringkv_wire::peer::{Page, ReplicaOperation, Scan};
-use ringkv_wire::{Conflicts, Cut, KeyRef, Replicas, Row, Span, TableId, Token, encode_key, frame};
+use ringkv_wire::{Cut, KeyRef, Replicas, Row, Span, TableId, Token, encode_key, frame};
 
 use super::gather::Questions;
 use super::{ROWS_AT_ONCE, Source};
@@ -78,12 +78,8 @@ impl<E: Env> Shard<E> {
             Filling { rows: Vec::new(), limit: query.limit.min(PAGE_ROWS_MAX) as usize, bytes: 0 };
         let (table, cursor) = (key.table(), query.cursor.clone());
         let (span, reverse) = match &query.target {
-            Target::Term { .. } if conflicts != Conflicts::Lww => {
-                return Err(invalid(format!(
-                    "only lww tables have indexes, and this is a {conflicts} table"
-                )));
-            }
             Target::Term { name, term } => {
+                conflicts.require_indexes().map_err(invalid)?;
                 return self
                     .lookup(table, (name.as_bytes(), term), cursor, filling, source, deadline)
                     .await;

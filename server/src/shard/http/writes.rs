@@ -6,6 +6,7 @@ use hyper::StatusCode;
 use hyper::body::Incoming;
 use hyper::header::HeaderValue;
 use ringkv_env::Env;
+use ringkv_wire::json::Record;
 use ringkv_wire::limits::{BATCH_BYTES_MAX, VALUE_BYTES_MAX};
 use ringkv_wire::message::{Answer, Stamping};
 use ringkv_wire::state::{Change, Update};
@@ -47,8 +48,7 @@ impl<E: Env> Call<'_, E> {
     }
 
     pub(super) async fn batch(self, body: Incoming) -> Result<Response, Problem> {
-        let (records, _room) =
-            self.records(body, "rows", &["sort", "value", "index", "delete"]).await?;
+        let (records, _room) = self.records(body, "rows", Record::BATCH_FIELDS).await?;
         if records.len() * self.key.len() > BATCH_BYTES_MAX {
             return Err(RowError::BatchSize.into());
         }
