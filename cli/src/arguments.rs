@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
 use ringkv_client::blocking::Client;
-use ringkv_client::{Context, DEFAULT_TABLE, Error, Level};
+use ringkv_client::{Context, DEFAULT_TABLE, Error, Level, Name, Replication};
 
+use crate::moves::{Alter, MoveCommand, NodeCommand};
 use crate::transfer::{Export, Import};
 
 #[derive(Debug, Subcommand)]
@@ -37,10 +38,16 @@ pub enum Command {
     Export(Export),
     /// List the nodes that hold a key
     Locate(Key),
-    /// Create, list or drop tables
+    /// Create, list, alter or drop tables
     #[command(subcommand)]
     Table(TableCommand),
-    /// Show each node's health, and any warnings
+    /// Take a node out of the cluster
+    #[command(subcommand)]
+    Node(NodeCommand),
+    /// Throttle or abort joins, drains and changes of a table's replicas
+    #[command(subcommand)]
+    Move(MoveCommand),
+    /// Show each node's health, the moves under way, and any warnings
     Status(Connection),
     /// Write the memtables of every reachable node to SSTables
     Flush(Connection),
@@ -57,7 +64,10 @@ pub struct Connection {
     addr: String,
     /// Give up after this long, such as 500ms [default: 5s, and no limit for long jobs]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, display_order = 101)]
-    timeout: Option<Duration>,
+    pub(crate) timeout: Option<Duration>,
+    /// Prefer this datacenter's nodes, and meet local levels there [default: that of --addr]
+    #[arg(long, value_name = "NAME", env = "RINGKV_DATACENTER", display_order = 101)]
+    datacenter: Option<Name>,
     /// Print JSON
     #[arg(long, display_order = 102)]
     pub(crate) json: bool,
@@ -82,7 +92,7 @@ pub(crate) struct Row {
     /// The sort key, which picks one row under the key
     #[arg(long, allow_negative_numbers = true)]
     sort: Option<OsString>,
-    /// one, quorum, all, sloppy-quorum or a number of replicas [default: the table's level]
+    /// one, quorum, all, local-one, local-quorum, each-quorum, sloppy-quorum or a number of replicas [default: the table's level]
     #[arg(long, value_name = "LEVEL")]
     pub(crate) consistency: Option<Level>,
 }
@@ -135,7 +145,7 @@ pub(crate) struct Place {
     /// The table
     #[arg(long, default_value = DEFAULT_TABLE)]
     pub(crate) table: String,
-    /// one, quorum, all, sloppy-quorum or a number of replicas [default: the table's level]
+    /// one, quorum, all, local-one, local-quorum, each-quorum, sloppy-quorum or a number of replicas [default: the table's level]
     #[arg(long, value_name = "LEVEL")]
     pub(crate) consistency: Option<Level>,
     #[command(flatten)]
@@ -233,10 +243,10 @@ pub enum TableCommand {
         /// How concurrent writes to a row are settled
         #[arg(long, value_name = "RULE", default_value = "lww", ignore_case = true)]
         conflicts: ConflictRule,
-        /// How many nodes hold each row
-        #[arg(long, value_name = "N", default_value_t = 3)]
-        replicas: u8,
-        /// The level of requests that name none: one, quorum, all, sloppy-quorum or a number of replicas
+        /// How many nodes hold each row: so many in each datacenter, or as in dc1=3,dc2=2
+        #[arg(long, value_name = "N", default_value = "3")]
+        replicas: Replication,
+        /// The level of requests that name none: one, quorum, all, local-one, local-quorum, each-quorum, sloppy-quorum or a number of replicas
         #[arg(long, value_name = "LEVEL", default_value_t)]
         consistency: Level,
         /// How old a write's timestamp may be, and so how long deletes are remembered
@@ -245,6 +255,8 @@ pub enum TableCommand {
         #[command(flatten)]
         connection: Connection,
     },
+    /// Change a table's replicas or its default level
+    Alter(Alter),
     /// List the tables
     List(Connection),
     /// Drop a table and all its rows
@@ -273,7 +285,7 @@ pub enum ConflictRule {
 
 impl Connection {
     pub(crate) fn client(&self) -> Result<Client, Error> {
-        let client = Client::new(&self.addr)?;
+        let client = Client::in_datacenter(&self.addr, self.datacenter.clone())?;
         Ok(self.timeout.map(|timeout| client.with_timeout(timeout)).unwrap_or(client))
     }
 }

@@ -1,34 +1,33 @@
 //! `flush`, `compact` and `repair`: long jobs that run on every node.
 
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
-
 use bytesize::ByteSize;
-use indicatif::{ProgressBar, ProgressStyle};
 use ringkv_client::blocking::Client;
 use ringkv_client::{Error, ErrorKind, NodeOutcome, RepairTally};
 use serde_json::{Value, json};
 
 use crate::arguments::Connection;
 use crate::output::{self, Outcome, print_receipt};
-
-const SPINNER_INTERVAL: Duration = Duration::from_millis(100);
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
-/// Where standard error is no terminal, progress is a line at every so many looks.
-const LOOKS_PER_LINE: u32 = 10;
+use crate::progress::with_progress;
 
 pub(crate) fn flush(connection: &Connection) -> Outcome {
-    let outcomes = with_progress(connection, "flushing", Client::flush, |_| None)?;
+    let outcomes =
+        with_progress(&connection.client()?, "flushing every node", Client::flush, |_| None)?;
     report(connection, "flushed", &outcomes, |()| (json!({}), String::new()))
 }
 
 pub(crate) fn compact(connection: &Connection) -> Outcome {
-    let outcomes = with_progress(connection, "compacting", Client::compact, |_| None)?;
+    let outcomes =
+        with_progress(&connection.client()?, "compacting every node", Client::compact, |_| None)?;
     report(connection, "compacted", &outcomes, |()| (json!({}), String::new()))
 }
 
 pub(crate) fn repair(connection: &Connection) -> Outcome {
-    let outcomes = with_progress(connection, "repairing", Client::repair, repair_progress)?;
+    let outcomes = with_progress(
+        &connection.client()?,
+        "repairing every node",
+        Client::repair,
+        repair_progress,
+    )?;
     report(connection, "repaired", &outcomes, |tally| {
         let RepairTally { rows_compared, rows_sent, bytes_sent, .. } = *tally;
         let traffic = ByteSize(bytes_sent);
@@ -56,40 +55,6 @@ fn repair_progress(client: &Client) -> Option<String> {
     let reports = client.status().ok()?.nodes.into_iter().filter_map(|node| node.report);
     let left: u64 = reports.map(|it| it.repair_slices.saturating_sub(it.repair_slices_done)).sum();
     Some(format!("{left} slices to go"))
-}
-
-/// Progress goes to standard error.
-fn with_progress<T>(
-    connection: &Connection,
-    doing: &'static str,
-    work: fn(&Client) -> Result<T, Error>,
-    look: fn(&Client) -> Option<String>,
-) -> Result<T, Error> {
-    let client = &connection.client()?;
-    let style = ProgressStyle::with_template("{spinner} {prefix} every node ({elapsed}) {msg}");
-    let spinner = &ProgressBar::new_spinner().with_prefix(doing);
-    spinner.set_style(style.expect("the template is valid"));
-    spinner.enable_steady_tick(SPINNER_INTERVAL);
-    let (working, finished) = mpsc::channel::<()>();
-    let result = std::thread::scope(|scope| {
-        scope.spawn(move || {
-            let is_due = |_: &u32| {
-                finished.recv_timeout(PROGRESS_INTERVAL) == Err(RecvTimeoutError::Timeout)
-            };
-            for (count, progress) in
-                (1..).take_while(is_due).filter_map(|n| Some((n, look(client)?)))
-            {
-                if spinner.is_hidden() && count % LOOKS_PER_LINE == 0 {
-                    output::note(format_args!("{doing}: {progress}"));
-                }
-                spinner.set_message(progress);
-            }
-        });
-        let _working = working;
-        work(client)
-    });
-    spinner.finish_and_clear();
-    result
 }
 
 /// Nodes that cannot be reached are skipped with a warning. A failure on any other is an error.

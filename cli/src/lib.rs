@@ -1,8 +1,11 @@
 //! The commands of `ringkv` that talk to a running cluster.
 
 mod arguments;
+mod forecast;
 mod jobs;
+mod moves;
 mod output;
+mod progress;
 mod reads;
 mod status;
 mod table;
@@ -12,6 +15,7 @@ mod writes;
 use std::process::ExitCode;
 
 pub use self::arguments::Command;
+pub use self::forecast::preview_join;
 use self::output::Failure;
 
 /// Runs a command and reports its result. The exit status is 0 for done, 1 for not found, 2 for
@@ -31,6 +35,8 @@ pub fn run(command: Command) -> ExitCode {
         Command::Export(arguments) => transfer::export(&arguments),
         Command::Locate(arguments) => reads::locate(arguments),
         Command::Table(command) => table::table(command),
+        Command::Node(command) => moves::node(command),
+        Command::Move(command) => moves::steer(command),
         Command::Status(connection) => status::status(&connection),
         Command::Flush(connection) => jobs::flush(&connection),
         Command::Compact(connection) => jobs::compact(&connection),

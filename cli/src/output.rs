@@ -108,3 +108,12 @@ pub(crate) fn columns<const N: usize>(
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt()
 }
+
+pub(crate) fn report_change(is_json: bool, result: Result<(), Error>, done: String) -> Outcome {
+    if is_json {
+        print_receipt(outcome_json(&result));
+    } else if result.is_ok() {
+        print_receipt(done);
+    }
+    Ok(result?)
+}

@@ -1,13 +1,15 @@
 //! `table`.
 
+use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
 
 use ringkv_client::blocking::Client;
 use ringkv_client::{Conflicts, Error, Table, TableSpec};
 use serde_json::{Value, json};
 
-use crate::arguments::{ConflictRule, Connection, TableCommand};
-use crate::output::{self, Outcome, columns, invalid, print_line, print_receipt};
+use crate::arguments::{ConflictRule, TableCommand};
+use crate::moves;
+use crate::output::{Outcome, columns, invalid, print_line, report_change};
 
 pub(crate) fn table(command: TableCommand) -> Outcome {
     match command {
@@ -20,7 +22,7 @@ pub(crate) fn table(command: TableCommand) -> Outcome {
             };
             let spec = TableSpec { name, conflicts, replicas, consistency, grace: grace.into() };
             let result = connection.client().and_then(|client| client.create_table(&spec));
-            report_change(&connection, result, format!("created table {}", spec.name))
+            report_change(connection.json, result, format!("created table {}", spec.name))
         }
         TableCommand::Drop { name, yes, connection } => {
             let result = connection.client().and_then(|client| {
@@ -29,17 +31,25 @@ pub(crate) fn table(command: TableCommand) -> Outcome {
                 }
                 client.drop_table(&name)
             });
-            report_change(&connection, result, format!("dropped table {name}"))
+            report_change(connection.json, result, format!("dropped table {name}"))
         }
+        TableCommand::Alter(arguments) => moves::alter(arguments),
         TableCommand::List(connection) => {
-            let tables = connection.client()?.tables()?;
+            let cluster = connection.client()?.cluster()?;
+            let (tables, has_datacenters) =
+                (cluster.tables.clone(), cluster.datacenters().len() > 1);
             if connection.json {
                 return print_line(json!({ "tables": tables_json(&tables) }));
             }
             let rows = tables.into_iter().map(|Table { spec, .. }| {
                 let TableSpec { name, conflicts, replicas, consistency, grace } = spec;
                 let grace = humantime::format_duration(grace).to_string();
-                [name, conflicts.to_string(), replicas.to_string(), consistency.to_string(), grace]
+                let replicas = if has_datacenters {
+                    replicas.to_string()
+                } else {
+                    replicas.total().to_string()
+                };
+                [name, conflicts.to_string(), replicas, consistency.to_string(), grace]
             });
             print_line(columns(["NAME", "CONFLICTS", "REPLICAS", "CONSISTENCY", "GRACE"], rows))
         }
@@ -51,21 +61,13 @@ pub(crate) fn tables_json(tables: &[Table]) -> Value {
         json!({
             "name": spec.name,
             "conflicts": spec.conflicts,
-            "replicas": spec.replicas,
+            "replicas": spec.replicas.total(),
+            "datacenters": BTreeMap::from_iter(spec.replicas.counts().iter().cloned()),
             "consistency": spec.consistency.to_string(),
             "grace_seconds": spec.grace.as_secs(),
         })
     };
     tables.iter().map(object).collect()
-}
-
-fn report_change(connection: &Connection, result: Result<(), Error>, done: String) -> Outcome {
-    if connection.json {
-        print_receipt(output::outcome_json(&result));
-    } else if result.is_ok() {
-        print_receipt(done);
-    }
-    Ok(result?)
 }
 
 fn confirm_drop(client: &Client, name: &str) -> Result<(), Error> {

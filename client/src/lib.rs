@@ -42,9 +42,10 @@ pub use error::{Error, ErrorKind, printable};
 pub use request::{
     BatchRow, GetOptions, NodeOutcome, Page, PageOptions, Range, Receipt, Rows, WriteOptions,
 };
-pub use ringkv_wire::message::{Health, NodeReport, NodeStatus, RepairTally, Status};
+pub use ringkv_wire::message::{Health, MoveProgress, NodeReport, NodeStatus, RepairTally, Status};
 pub use ringkv_wire::state::{Change, Context, State};
 pub use ringkv_wire::{
-    Cluster, Conflicts, Cut as Cursor, DEFAULT_TABLE, Level, Member, NodeId, Ownership, Placement,
-    Table, TableSpec, Timestamp, json, limits,
+    Cluster, Conflicts, Cut as Cursor, DEFAULT_TABLE, Level, Member, Move, Name, NodeId, Order,
+    Ownership, Placement, Replication, Shift, Table, TableId, TableSpec, Timestamp, json, limits,
+    shares_at_risk, shifts,
 };

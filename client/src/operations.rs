@@ -1,7 +1,7 @@
 //! The operations of both clients, written once.
 
 /// Expands to a client's public methods: `async` ones if given `async await`. The client supplies
-/// `new`, `call`, `call_all` and a field `timeout`.
+/// `in_datacenter`, `call`, `call_all` and a field `timeout`.
 macro_rules! operations {
     ($($async:tt $await:tt)?) => {
         /// As [`new`](Self::new), and then makes sure that the cluster answers.
@@ -9,6 +9,13 @@ macro_rules! operations {
             let client = Self::new(addresses)$(.$await)??;
             client.cluster()$(.$await)??;
             Ok(client)
+        }
+
+        /// A client of the cluster that has a node at any of `HOST:PORT[,HOST:PORT...]`. It resolves
+        /// the names now, and connects on first use. Its datacenter is that of the first of those
+        /// addresses that is a member's, or else of the node that answers.
+        pub $($async)? fn new(addresses: &str) -> Result<Self, $crate::Error> {
+            Self::in_datacenter(addresses, None)$(.$await)?
         }
 
         /// A handle to the same connections whose operations end within `timeout`. Otherwise they
@@ -239,6 +246,12 @@ macro_rules! operations {
         /// Drops a table with all its rows.
         pub $($async)? fn drop_table(&self, name: &str) -> Result<(), $crate::Error> {
             self.run(Request::DropTable(name))$(.$await)?.map(drop)
+        }
+
+        /// Drains or removes a node, alters a table, or aborts or throttles moves. It returns once the
+        /// order is agreed, and [`status`](Self::status) shows how its move goes on.
+        pub $($async)? fn order(&self, order: &$crate::Order) -> Result<(), $crate::Error> {
+            self.run(Request::Order(order))$(.$await)?.map(drop)
         }
 
         /// Writes the memtables of every reachable node to SSTables. Look at each node's result.

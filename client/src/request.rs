@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ringkv_wire::message::{RepairTally, Status};
 use ringkv_wire::state::{Change, Context};
-use ringkv_wire::{Cluster, DEFAULT_TABLE, Level, Member, NodeId, TableSpec, Timestamp};
+use ringkv_wire::{Cluster, DEFAULT_TABLE, Level, Member, NodeId, Order, TableSpec, Timestamp};
 
 use crate::{Cursor, Entry};
 
@@ -183,6 +183,7 @@ pub enum Request<'a> {
     /// Gives `Done`, as do all below.
     CreateTable(&'a TableSpec),
     DropTable(&'a str),
+    Order(&'a Order),
     Flush(NodeId),
     Compact(NodeId),
 }

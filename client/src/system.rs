@@ -2,12 +2,13 @@
 
 #![allow(clippy::disallowed_methods, reason = "this is where the client reads the real clocks")]
 
+use std::collections::BTreeSet;
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::{Instant, SystemTime};
 
 use crate::core::{Config, Now};
-use crate::{Error, ErrorKind, Timestamp};
+use crate::{Error, ErrorKind, Name, Timestamp};
 
 /// The system's two clocks.
 #[derive(Clone, Copy, Debug)]
@@ -46,11 +47,11 @@ pub fn resolve(addresses: &str) -> Result<Vec<SocketAddr>, Error> {
             }
         }
     }
-    seeds.sort();
-    seeds.dedup();
+    let mut seen = BTreeSet::new();
+    seeds.retain(|seed| seen.insert(*seed));
     failure.filter(|_| seeds.is_empty()).map_or(Ok(seeds), Err)
 }
 
-pub(crate) fn config(addresses: &str) -> Result<Config, Error> {
-    Ok(Config::new(resolve(addresses)?, fastrand::u64(..)))
+pub(crate) fn config(addresses: &str, datacenter: Option<Name>) -> Result<Config, Error> {
+    Ok(Config { datacenter, ..Config::new(resolve(addresses)?, fastrand::u64(..)) })
 }

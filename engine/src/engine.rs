@@ -4,8 +4,9 @@ use std::ops::ControlFlow;
 use std::rc::Rc;
 
 use ringkv_env::{Budget, Core, Disk};
+use ringkv_wire::limits::PAGE_BYTES;
 use ringkv_wire::peer::{Page, Scan};
-use ringkv_wire::{KeyRef, Row, RowRef, TableId, Timestamp, Token, Tokens};
+use ringkv_wire::{KeyRef, Row, RowRef, Span, TableId, Timestamp, Token, Tokens};
 
 use crate::damage::Damage;
 use crate::shard::Shard;
@@ -14,6 +15,7 @@ use crate::{Commit, Error, Losses, Options, Scanned, ShardHome, background};
 
 /// More damage than this is summed up in one line.
 const DAMAGE_WARNINGS_MAX: usize = 16;
+const STREAM_ROWS_MAX: u32 = 1024;
 
 /// One shard's storage. It belongs to the core that opened it, and clones share it.
 #[derive(Clone)]
@@ -74,7 +76,19 @@ impl<E: Core + Disk> Engine<E> {
 
     /// The first rows of a span, which must not be empty. It fails if damage may hide any.
     pub async fn read_page(&self, scan: &Scan) -> Result<Page, Error> {
-        self.shard.read_page(scan).await
+        self.shard.read_page(scan, &[scan.table], PAGE_BYTES).await
+    }
+
+    /// As [`Engine::read_page`], forwards, in all of the sorted `tables` and up to about `bytes`.
+    pub async fn read_rows(
+        &self,
+        span: Span,
+        tables: &[TableId],
+        bytes: usize,
+    ) -> Result<Page, Error> {
+        let scan =
+            Scan { table: TableId::default(), span, reverse: false, rows_max: STREAM_ROWS_MAX };
+        self.shard.read_page(&scan, tables, bytes).await
     }
 
     /// Visits rows in key order, from the token `first` and past the key `after`. It sees all that
@@ -135,7 +149,7 @@ impl<E: Core + Disk> Engine<E> {
         &self,
         losses: &Losses,
         except_tokens: &[Tokens],
-        except_tables: &[TableId],
+        except_tables: &[(TableId, Tokens)],
     ) -> Result<(), Error> {
         self.shard.mark_healed(losses, except_tokens, except_tables).await
     }
@@ -149,19 +163,28 @@ impl<E: Core + Disk> Engine<E> {
 
     /// Whether there are no rows: none stored, none accepted and none lost.
     pub fn is_empty(&self) -> bool {
-        let shard = &self.shard;
-        shard.version.borrow().highest.is_none()
-            && shard.memtable_bytes() == 0
-            && shard.log.is_idle()
+        self.shard.is_empty()
     }
 
-    /// From now on flush and compaction discard the rows of the tables that `is_dropped` names.
-    pub fn retire_tables(&self, is_dropped: impl Fn(TableId) -> bool + 'static) {
+    /// From now on flush and compaction discard the rows of the tables that `is_dropped` names, and
+    /// those that `is_released` does. The caller neither reads nor writes such rows.
+    pub fn retire(
+        &self,
+        is_dropped: impl Fn(TableId) -> bool + 'static,
+        is_released: impl Fn(KeyRef<'_>) -> bool + 'static,
+    ) {
         let is_moot = |damage: &Damage| damage.table.is_some_and(&is_dropped);
         if self.shard.version().damage.iter().any(is_moot) {
             self.shard.edit(|version| version.damage.retain(|damage| !is_moot(damage)));
         }
-        self.shard.is_retired.replace(Rc::new(is_dropped));
+        self.shard
+            .is_retired
+            .replace(Rc::new(move |key| is_dropped(key.table()) || is_released(key)));
+    }
+
+    /// Deletes, durably, every retired row that has one of the sorted `tokens`.
+    pub async fn release(&self, tokens: &[Tokens]) -> Result<(), Error> {
+        self.shard.release(tokens).await
     }
 
     /// Moves every committed row from the log's care into tables.

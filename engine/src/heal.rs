@@ -85,11 +85,10 @@ impl<E: Host> Shard<E> {
             self.salvage().await?;
         }
         let sightings = self.healing.sightings.get();
-        // The cache may hold versions that the tables have lost, and reads may be about to add some.
-        self.freezes.set(self.freezes.get() + 1);
+        // The cache may hold versions that the tables have lost.
         let tokens = self.lost_tokens(|_| false);
-        for () in self.cache.forget_rows().take_while(|()| !tokens.is_empty()) {
-            self.pace().await?;
+        if !tokens.is_empty() {
+            self.forget_cached_rows().await?;
         }
         self.healing.isolated.set(Some(sightings));
         Ok(Losses { tokens, sightings })
@@ -110,7 +109,7 @@ impl<E: Host> Shard<E> {
         &self,
         losses: &Losses,
         except_tokens: &[Tokens],
-        except_tables: &[TableId],
+        except_tables: &[(TableId, Tokens)],
     ) -> Result<(), Error> {
         if losses.tokens.is_empty() || losses.sightings != self.healing.sightings.get() {
             return Ok(());
@@ -124,8 +123,9 @@ impl<E: Host> Shard<E> {
                 for tokens in damage.tokens.within(except_tokens) {
                     Damage { tokens, ..damage }.add_to(&mut version.damage);
                 }
-                for &table in except_tables {
-                    let rest = Damage { table: Some(table), ..damage };
+                for &(table, tokens) in except_tables {
+                    let Some(tokens) = tokens.overlap(damage.tokens) else { continue };
+                    let rest = Damage { table: Some(table), tokens, ..damage };
                     if !version.damage.contains(&rest) {
                         rest.add_to(&mut version.damage);
                     }

@@ -126,6 +126,16 @@ pub async fn prepare_shards<E: Core + Disk>(
     Ok(layout.homes(dir).into_iter().map(|home| ShardHome { follows_crash, ..home }).collect())
 }
 
+/// Deletes all that [`prepare_shards`] and its shards have put in `dir`. After a crash, call it again.
+pub async fn erase_shards<E: Core + Disk>(env: &E, dir: &Path) -> Result<(), Error> {
+    remove_strays(env, dir, Layout::default()).await?;
+    for name in env.list(dir).await.during("list", dir)? {
+        let path = dir.join(name);
+        env.remove(&path).await.during("remove", &path)?;
+    }
+    env.sync_dir(dir).await.during("sync", dir)
+}
+
 /// Makes a shard out of the parts of `old` that fall in its range.
 async fn inherit(
     env: &impl Host,

@@ -31,7 +31,7 @@ mod version;
 pub use engine::{Engine, Stats};
 pub use error::Error;
 pub use heal::Losses;
-pub use layout::{ShardHome, prepare_shards};
+pub use layout::{ShardHome, erase_shards, prepare_shards};
 pub use log::Commit;
 pub use options::{Compaction, Options, SyncMode};
 pub use scan::Scanned;

@@ -1,9 +1,8 @@
 //! One page of a range scan: the merged rows of a span, dead ones too, for a bounded amount of work.
 
 use futures_util::future::join_all;
-use ringkv_wire::limits::PAGE_BYTES;
 use ringkv_wire::peer::{Page, Scan};
-use ringkv_wire::{Cut, KeyRef, Row};
+use ringkv_wire::{Cut, KeyRef, Row, TableId};
 
 use crate::read::merge;
 use crate::shard::Shard;
@@ -22,7 +21,13 @@ struct Unread {
 }
 
 impl<E: Host> Shard<E> {
-    pub(crate) async fn read_page(&self, scan: &Scan) -> Result<Page, Error> {
+    /// Of `tables`, which are in order, and not of the scan's own.
+    pub(crate) async fn read_page(
+        &self,
+        scan: &Scan,
+        tables: &[TableId],
+        bytes_max: usize,
+    ) -> Result<Page, Error> {
         let rows_max = (scan.rows_max as usize).clamp(1, VISITS_MAX);
         // A page from the memtables waits for nothing else, and one request may ask for many.
         self.pace().await?;
@@ -44,7 +49,7 @@ impl<E: Host> Shard<E> {
             let next = heads
                 .chain(recent.peek().map(|row| row.view().key()))
                 .min_by(|a, b| a.order(*b, scan.reverse));
-            let is_full = rows.len() >= rows_max || bytes >= PAGE_BYTES || visits >= VISITS_MAX;
+            let is_full = rows.len() >= rows_max || bytes >= bytes_max || visits >= VISITS_MAX;
             if is_recent_spent || is_full && next.is_some() {
                 reached = Some(Cut::past(key_in(&last), scan.reverse));
                 break;
@@ -53,7 +58,7 @@ impl<E: Host> Shard<E> {
             next.bytes().clone_into(&mut last);
 
             let (key, mut pointers) = (key_in(&last), Vec::new());
-            let is_wanted = key.table() == scan.table;
+            let is_wanted = tables.binary_search(&key.table()).is_ok();
             let mut best = recent.next_if(|row| row.view().key() == key).filter(|_| is_wanted);
             for walk in &mut walks {
                 match walk.entry().filter(|entry| entry.key() == key) {
@@ -91,7 +96,7 @@ impl<E: Host> Shard<E> {
             .damage
             .iter()
             .chain(&now.damage)
-            .find(|damage| damage.may_hide_any(scan.table, tokens))
+            .find(|damage| tables.iter().any(|&table| damage.may_hide_any(table, tokens)))
         {
             Some(damage) => Err(self.loss(damage)),
             None => Ok(Page { rows: rows.into_iter().flatten().collect(), reached }),

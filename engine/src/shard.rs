@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use ahash::RandomState;
 use ringkv_env::{Budget, Signal, Space, Tasks};
-use ringkv_wire::{TableId, Timestamp};
+use ringkv_wire::{KeyRef, Timestamp};
 
-use crate::background::{Chores, Purging};
+use crate::background::{Chores, Purging, Releasing};
 use crate::cache::Cache;
 use crate::damage::Damage;
 use crate::error::During;
@@ -23,6 +23,8 @@ use crate::{Error, Host, Options, ShardHome};
 
 /// The pauses after which a failed read is tried again.
 const READ_RETRY_MS: [u64; 4] = [10, 100, 500, 2000];
+
+pub(crate) type KeyFilter = Rc<dyn Fn(KeyRef<'_>) -> bool>;
 
 /// A memtable that is being flushed.
 pub(crate) struct Frozen {
@@ -54,7 +56,8 @@ pub(crate) struct Shard<E: Host> {
     pub highest_readable: Cell<Option<Timestamp>>,
     pub cache: Cache,
     pub reading: Budget,
-    pub is_retired: RefCell<Rc<dyn Fn(TableId) -> bool>>,
+    pub is_retired: RefCell<KeyFilter>,
+    pub releasing: Releasing,
     pub purging: Purging,
     pub healing: Healing,
     /// As last seen.
@@ -94,6 +97,7 @@ impl<E: Host> Shard<E> {
         home.follows_crash |= version.log.iter().any(|segment| segment.end.get().is_none());
         let shard = Self {
             purging: Purging::default(),
+            releasing: Releasing::default(),
             healing: Healing::new(&version),
             log: Log::new(salt, highest_logged),
             active: Memtable::new(&options).into(),
@@ -138,6 +142,10 @@ impl<E: Host> Shard<E> {
 
     pub(crate) fn version(&self) -> Rc<Version> {
         self.version.borrow().clone()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.version.borrow().highest.is_none() && self.memtable_bytes() == 0 && self.log.is_idle()
     }
 
     pub(crate) fn notify(&self) {

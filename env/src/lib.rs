@@ -48,6 +48,10 @@ pub enum PlantedBug {
     IgnorePendingUpdates,
     /// A row is stored before its index entries.
     RowBeforeEntries,
+    /// During a move, requests go to the old replicas alone.
+    IgnoreNextOwners,
+    /// A new replica takes its rows from one old one, and is compared with no other.
+    TrustOneSource,
 }
 
 /// One core's clocks, tasks and randomness.

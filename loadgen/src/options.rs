@@ -79,7 +79,7 @@ pub(crate) struct Options {
     /// How long a request may take
     #[arg(long, default_value = "5s", value_parser = duration)]
     pub(crate) timeout: Duration,
-    /// one, quorum, all, sloppy-quorum or a number of replicas (ringkv only) [default: the table's own]
+    /// A level as `ringkv put` takes it (ringkv only) [default: the table's own]
     #[arg(long, value_name = "LEVEL")]
     pub(crate) consistency: Option<Level>,
     /// Decides the sequence of keys, reads and writes

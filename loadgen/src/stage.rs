@@ -70,8 +70,11 @@ impl Stage {
     /// Only a read of every replica is sure to meet a write that fewer than a quorum took.
     pub(crate) fn verify(options: &Options) -> Self {
         let level = match options.consistency {
-            Some(Level::One | Level::Replicas(_) | Level::SloppyQuorum) => Level::All,
-            Some(Level::Quorum | Level::All) | None => Level::Quorum,
+            Some(Level::One | Level::LocalOne | Level::Replicas(_) | Level::SloppyQuorum) => {
+                Level::All
+            }
+            Some(Level::LocalQuorum) => Level::LocalQuorum,
+            Some(Level::Quorum | Level::EachQuorum | Level::All) | None => Level::Quorum,
         };
         Self::pass(options, Some(level), |key| Request::Read(Key::Stored(key)))
     }

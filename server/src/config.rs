@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use ringkv_wire::{Placement, Rack, Timestamp, Weight};
+use ringkv_wire::{Cluster, Member, Name, NodeId, Placement, Timestamp, Weight};
 
 use crate::Secret;
 
@@ -24,8 +24,10 @@ pub struct Config {
     /// Ignored unless the directory is new.
     pub join: Option<Join>,
     pub shards: u16,
-    /// These two are as in the last run if they are left out.
-    pub rack: Option<Rack>,
+    /// If they are left out, these three are as in the last run or as the replaced node's. A joiner's
+    /// datacenter is otherwise that of the node that it joins through.
+    pub datacenter: Option<Name>,
+    pub rack: Option<Name>,
     pub weight: Option<Weight>,
     pub max_clock_skew: Duration,
     /// How long hints are kept for a node that takes none. Zero keeps only the sloppy ones.
@@ -56,6 +58,8 @@ pub struct Join {
     /// The client address of any member.
     pub address: SocketAddr,
     pub secret: Secret,
+    /// The address or id of a dead member whose place it takes.
+    pub replaces: Option<String>,
 }
 
 /// The same hours of every day, in UTC. It may run over midnight.
@@ -77,6 +81,7 @@ impl Config {
             listen: Listen::default(),
             join: None,
             shards,
+            datacenter: None,
             rack: None,
             weight: None,
             max_clock_skew: Duration::from_secs(5),
@@ -89,8 +94,27 @@ impl Config {
         }
     }
 
+    /// The placement of a node that joins through `contact`, and the member that it replaces.
+    pub fn place_in(
+        &self,
+        cluster: &Cluster,
+        contact: &Member,
+    ) -> Result<(Placement, Option<NodeId>), String> {
+        let replaces = self.join.as_ref().and_then(|join| join.replaces.as_deref());
+        let old = replaces.map(|name| cluster.full_member_named(name)).transpose()?;
+        let nearby = || Placement {
+            datacenter: contact.placement.datacenter.clone(),
+            ..Placement::default()
+        };
+        Ok((
+            self.placement(old.map_or_else(nearby, |old| old.placement.clone())),
+            old.map(|old| old.id),
+        ))
+    }
+
     pub(crate) fn placement(&self, last: Placement) -> Placement {
         Placement {
+            datacenter: self.datacenter.clone().unwrap_or(last.datacenter),
             rack: self.rack.clone().or(last.rack),
             weight: self.weight.unwrap_or(last.weight),
         }

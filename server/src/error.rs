@@ -26,6 +26,12 @@ pub enum NodeError {
     StateUnreadable { path: PathBuf, source: io::Error },
     #[error("cannot join the cluster: {0}")]
     Join(String),
+    #[error(
+        "this node was removed from its cluster and may not return; to use this machine again, empty its directory and start it with --join"
+    )]
+    Removed,
+    #[error("this node's join was aborted; start it again to join anew")]
+    JoinAborted,
     #[error(transparent)]
     Storage(#[from] ringkv_engine::Error),
     #[error("a core of this node has stopped")]
@@ -57,6 +63,10 @@ pub(crate) fn unavailable(message: impl Into<String>) -> Failure {
 
 pub(crate) fn changed() -> Failure {
     unavailable("the cluster has just changed; try again")
+}
+
+pub(crate) fn misrouted() -> Failure {
+    Failure::new(FailureKind::Misrouted, "a move has just begun or ended; try again")
 }
 
 pub(crate) fn unknown(message: impl Into<String>) -> Failure {

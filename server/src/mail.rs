@@ -9,8 +9,9 @@ use async_channel::{Sender, bounded};
 use ringkv_engine::{Losses, ShardHome};
 use ringkv_env::Core;
 use ringkv_wire::message::{Admin, Answer, Failure, Health, NodeReport};
+use ringkv_wire::peer::Stream;
 use ringkv_wire::repair::{RepairReply, RepairRequest, Scope};
-use ringkv_wire::{NodeId, TableId, Tokens};
+use ringkv_wire::{Cut, Epoch, NodeId, TableId, Tokens};
 
 use crate::clocks::Clocks;
 use crate::floors::Floors;
@@ -40,8 +41,12 @@ pub(crate) enum Duty {
     Flush(ReplyTo<EngineResult>),
     Compact(ReplyTo<EngineResult>),
     /// Answered once the writes that were accepted under the last floors have settled.
-    RaiseFloors(Arc<Floors>, ReplyTo<EngineResult>),
+    RaiseFloors(Floors, ReplyTo<EngineResult>),
     Repair(Scope, RepairRequest, ReplyTo<Result<RepairReply, Failure>>),
+    /// Takes in one page from another node.
+    Stream(Intake, ReplyTo<Result<Streamed, Failure>>),
+    /// Deletes the rows of these tokens that the view says are being released.
+    Release(Arc<[Tokens]>, ReplyTo<EngineResult>),
     SweepIndexes(Vec<Tokens>, ReplyTo<EngineResult>),
     IsolateDamage(ReplyTo<EngineResult<Losses>>),
     MarkHealed(Losses, Arc<Unhealed>, ReplyTo<EngineResult>),
@@ -51,7 +56,19 @@ pub(crate) enum Duty {
 #[derive(Default)]
 pub(crate) struct Unhealed {
     pub(crate) tokens: Vec<Tokens>,
-    pub(crate) tables: Vec<TableId>,
+    pub(crate) tables: Vec<(TableId, Tokens)>,
+}
+
+pub(crate) struct Intake {
+    pub(crate) placement_epoch: Epoch,
+    pub(crate) source: NodeId,
+    /// All of it lies in the shard that is asked.
+    pub(crate) stream: Stream,
+}
+
+pub(crate) struct Streamed {
+    pub(crate) reached: Cut,
+    pub(crate) bytes: u64,
 }
 
 /// What gossip has found. A shard routes by its last copy, and never waits for the next.
@@ -75,7 +92,8 @@ pub(crate) struct Needs {
 pub(crate) struct Opening {
     pub(crate) home: ShardHome,
     pub(crate) identity: Identity,
-    pub(crate) floors: Arc<Floors>,
+    pub(crate) view: Arc<View>,
+    pub(crate) floors: Floors,
     pub(crate) clocks: Clocks,
     /// Its share of those that the last run left.
     pub(crate) hint_files: Vec<String>,

@@ -1,11 +1,12 @@
-//! The units of repair: groups of slices that share their set of replicas.
+//! The units of repair and of moves: groups of slices that share their set of replicas.
 //!
-//! Tables with as many copies are repaired together. Units follow from the placement alone, so all
-//! nodes agree on them.
+//! Tables with the same copies form a class, and are dealt with together. Units follow from the
+//! epoch alone, so all nodes agree on them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
-use ringkv_wire::{Replicas, Ring, Slice, Token, Tokens, UnitId};
+use ringkv_wire::{Cluster, Replicas, Replication, Ring, Slice, TableId, Token, Tokens, UnitId};
 
 /// Bounds the work that an interrupted repair loses, and spreads a small cluster's over its nodes.
 const SLICES_MAX: u32 = 4096;
@@ -13,57 +14,107 @@ const SLICES_MAX: u32 = 4096;
 #[derive(Debug)]
 pub(crate) struct Unit {
     pub(crate) id: UnitId,
+    /// In order.
+    pub(crate) tables: Vec<TableId>,
     /// The first that is up leads its routine repairs.
     pub(crate) replicas: Replicas,
+    /// Its replicas once the moves under way have ended.
+    pub(crate) next: Replicas,
     /// In order.
     pub(crate) tokens: Vec<Tokens>,
     pub(crate) slices: u32,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Units {
     units: BTreeMap<UnitId, Unit>,
-    /// The unit of each run of slices, by the number of copies and the run's first slice.
-    runs: BTreeMap<(u8, Slice), UnitId>,
+    /// Each table's class, which goes by its first table.
+    classes: BTreeMap<TableId, TableId>,
+    /// For each class, the last slice of each run that lies in one unit.
+    run_ends: BTreeMap<TableId, Vec<Slice>>,
 }
 
-pub(crate) fn copies_in(unit: UnitId) -> u8 {
-    (unit.0 >> 16) as u8
+impl Unit {
+    pub(crate) fn is_gained_by(&self, member: u16) -> bool {
+        self.next.contains(&member) && !self.replicas.contains(&member)
+    }
+
+    /// Those that bring its rows to the next replicas: each newcomer, or else one of those that stay.
+    pub(crate) fn movers(&self) -> Replicas {
+        let mut movers =
+            Replicas::from_iter(self.next.iter().copied().filter(|&it| self.is_gained_by(it)));
+        if movers.is_empty() && self.next.len() < self.replicas.len() {
+            movers.extend(self.next.first().copied());
+        }
+        movers
+    }
 }
 
 impl Units {
-    pub(crate) fn new(ring: &Ring, copies: BTreeSet<u8>) -> Self {
-        let mut all = Self { units: BTreeMap::new(), runs: BTreeMap::new() };
-        copies.into_iter().for_each(|copies| all.add(ring, copies));
+    pub(crate) fn new(cluster: &Cluster, ring: &Ring, next_ring: Option<&Ring>) -> Self {
+        let mut classes = Vec::<([Replication; 2], Vec<TableId>)>::new();
+        for table in &cluster.tables {
+            let next = next_ring.unwrap_or(ring).copies(cluster.next_replicas(table));
+            let copies = [ring.copies(&table.spec.replicas), next];
+            match classes.iter_mut().find(|class| class.0 == copies) {
+                Some(class) => class.1.push(table.id),
+                None => classes.push((copies, vec![table.id])),
+            }
+        }
+        let (mut all, arcs) =
+            (Self::default(), Ring::arcs(&Vec::from_iter([ring].into_iter().chain(next_ring))));
+        for ([copies, next_copies], tables) in classes {
+            all.add(&tables, &arcs, |slice| {
+                let replicas = sorted(ring.replicas(slice, &copies));
+                let next = next_ring.map(|ring| sorted(ring.replicas(slice, &next_copies)));
+                [replicas.clone(), next.unwrap_or(replicas)]
+            });
+        }
         all
     }
 
-    fn add(&mut self, ring: &Ring, copies: u8) {
-        let mut growing = BTreeMap::new();
-        for arc in ring.arcs() {
-            let (first, last) = (*arc.start(), *arc.end());
-            let mut replicas = ring.replicas(first, copies);
-            replicas.sort_unstable();
-            let fresh = UnitId(u32::from(copies) << 16 | u32::from(first.0));
-            let id = growing.entry(replicas.clone()).or_insert(fresh);
+    fn add(
+        &mut self,
+        tables: &[TableId],
+        arcs: &[RangeInclusive<Slice>],
+        sets_of: impl Fn(Slice) -> [Replicas; 2],
+    ) {
+        let (class, mut growing, mut ends) = (tables[0], BTreeMap::new(), Vec::new());
+        for arc in arcs {
+            let (first, last, sets) = (*arc.start(), *arc.end(), sets_of(*arc.start()));
+            let fresh = UnitId(u64::from(class.0) << 16 | u64::from(first.0));
+            let id = growing.entry(sets.clone()).or_insert(fresh);
             let slices = u32::from(last.0 - first.0) + 1;
             if self.units.get(id).is_some_and(|unit| unit.slices + slices > SLICES_MAX) {
                 *id = fresh;
             }
             let unit = self.units.entry(*id).or_insert_with(|| {
-                let leader = Token::of(&fresh.0.to_le_bytes()).0 % u64::from(copies);
-                replicas.rotate_left(leader as usize);
-                Unit { id: fresh, replicas, tokens: Vec::new(), slices: 0 }
+                let [replicas, next] = sets.map(|mut set| {
+                    let leader = Token::of(&fresh.0.to_le_bytes()).0.checked_rem(set.len() as u64);
+                    set.rotate_left(leader.unwrap_or_default() as usize);
+                    set
+                });
+                Unit {
+                    id: fresh,
+                    tables: tables.into(),
+                    replicas,
+                    next,
+                    tokens: Vec::new(),
+                    slices: 0,
+                }
             });
             unit.slices += slices;
             match unit.tokens.last_mut() {
-                Some(run) if run.last.slice().0 + 1 == first.0 => run.last = last.last_token(),
-                _ => {
-                    unit.tokens.push(arc.into());
-                    self.runs.insert((copies, first), unit.id);
+                Some(run) if run.last.slice().0 + 1 == first.0 => {
+                    run.last = last.last_token();
+                    ends.pop();
                 }
+                _ => unit.tokens.push(arc.clone().into()),
             }
+            ends.push(last);
         }
+        self.classes.extend(tables.iter().map(|&table| (table, class)));
+        self.run_ends.insert(class, ends);
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Unit> {
@@ -75,48 +126,54 @@ impl Units {
     }
 
     /// The last slice up to which the unit of `slice` goes on without a gap.
-    pub(crate) fn end_of_run(&self, slice: Slice, copies: u8) -> Slice {
-        let later = self
-            .runs
-            .range((copies, slice)..=(copies, Slice(u16::MAX)))
-            .map(|(&(_, first), _)| first);
-        Slice(later.into_iter().find(|&first| first > slice).map_or(u16::MAX, |first| first.0 - 1))
+    pub(crate) fn end_of_run(&self, slice: Slice, table: TableId) -> Slice {
+        let ends = &self.run_ends[&self.classes[&table.base()]];
+        ends[ends.partition_point(|&end| end < slice)]
     }
 
-    pub(crate) fn containing(&self, slice: Slice, copies: u8) -> Option<UnitId> {
-        self.runs.range((copies, Slice(0))..=(copies, slice)).next_back().map(|(_, &id)| id)
+    /// Where `member` is or is becoming a replica of `table`, in order.
+    pub(crate) fn held_by(&self, member: u16, table: TableId) -> Vec<Tokens> {
+        let class = self.classes.get(&table);
+        let held = self.iter().filter(|unit| {
+            unit.tables.first() == class
+                && (unit.replicas.contains(&member) || unit.next.contains(&member))
+        });
+        Tokens::ALL.within(&Vec::from_iter(held.flat_map(|unit| unit.tokens.iter().copied())))
     }
+}
+
+fn sorted(mut replicas: Replicas) -> Replicas {
+    replicas.sort_unstable();
+    replicas
 }
 
 #[cfg(test)]
 mod tests {
-    use ringkv_wire::{Cluster, ClusterId, Member, NodeId, Ownership};
+    use ringkv_wire::{ClusterId, Member, Move, NodeId};
 
     use super::*;
 
     #[test]
-    fn each_slice_is_in_one_unit_that_has_its_replicas() {
-        let (address, ownership) = ("127.0.0.1:1".parse().unwrap(), Ownership::Member);
-        let member = |id| Member {
-            id: NodeId(id),
-            address,
-            peer_address: address,
-            ownership,
-            placement: Default::default(),
-        };
+    fn each_slice_is_in_one_unit_that_has_its_old_and_new_replicas() {
+        let address = "127.0.0.1:1".parse().unwrap();
+        let member = |id| Member::new(NodeId(id), address, address);
         let mut cluster = Cluster::found(ClusterId(1), member(1));
         cluster.members.extend((2..=5).map(member));
-        let ring = Ring::new(&cluster);
-        let units = Units::new(&ring, [1, 3].into());
-        assert_eq!(units.iter().map(|unit| unit.slices).sum::<u32>(), 2 * Slice::COUNT);
-        for (slice, copies) in (0..=u16::MAX).flat_map(|at| [(Slice(at), 1), (Slice(at), 3)]) {
-            let unit = units.get(units.containing(slice, copies).unwrap()).unwrap();
-            assert!(unit.tokens.iter().any(|tokens| tokens.contains(slice.last_token())));
-            assert_eq!(
-                BTreeSet::from_iter(unit.replicas.clone()),
-                BTreeSet::from_iter(ring.replicas(slice, copies))
-            );
-            assert!(copies_in(unit.id) == copies && unit.slices <= SLICES_MAX);
+        cluster.moving.push(Move::Drain(NodeId(2)));
+        let (ring, next, table) = (Ring::new(&cluster), Ring::next(&cluster), &cluster.tables[0]);
+        let units = Units::new(&cluster, &ring, Some(&next));
+        assert_eq!(units.iter().map(|unit| unit.slices).sum::<u32>(), Slice::COUNT);
+        for (unit, run) in
+            units.iter().flat_map(|unit| unit.tokens.iter().map(move |run| (unit, run)))
+        {
+            assert!(unit.slices <= SLICES_MAX);
+            assert_eq!(unit.movers().len(), usize::from(unit.replicas.contains(&1)));
+            for slice in (run.first.slice().0..=run.last.slice().0).map(Slice) {
+                let sets =
+                    [&ring, &next].map(|ring| sorted(ring.replicas(slice, &table.spec.replicas)));
+                assert_eq!(sets, [&unit.replicas, &unit.next].map(|set| sorted(set.clone())));
+                assert_eq!(units.end_of_run(slice, table.id.index()), run.last.slice());
+            }
         }
     }
 }

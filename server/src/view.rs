@@ -1,8 +1,11 @@
-//! An epoch with its ring, built once by the control core and shared with every shard.
+//! An epoch with its rings, built once by the control core and shared with every shard.
 
-use std::sync::OnceLock;
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 
-use ringkv_wire::{Cluster, Member, NodeId, Ring, Table, TableId};
+use ringkv_wire::{
+    Cluster, KeyRef, Member, Name, NodeId, Replicas, Ring, Slice, Table, TableId, Tokens,
+};
 
 use crate::units::Units;
 
@@ -13,14 +16,21 @@ pub(crate) type MemberIndex = u16;
 pub(crate) struct View {
     pub(crate) cluster: Cluster,
     pub(crate) ring: Ring,
-    pub(crate) has_joiner: bool,
+    /// Set during a move.
+    next_ring: Option<Ring>,
+    pub(crate) has_datacenters: bool,
+    /// Set while this node deletes what it does not hold in that epoch.
+    pub(crate) releasing: Option<Arc<View>>,
     units: OnceLock<Units>,
 }
 
 impl View {
     pub(crate) fn new(cluster: Cluster) -> Self {
-        let (ring, has_joiner) = (Ring::new(&cluster), cluster.joiner().is_some());
-        Self { cluster, ring, has_joiner, units: OnceLock::new() }
+        let (ring, next_ring) =
+            (Ring::new(&cluster), (!cluster.moving.is_empty()).then(|| Ring::next(&cluster)));
+        let first = cluster.datacenter_of(0);
+        let has_datacenters = cluster.members.iter().any(|it| it.placement.datacenter != *first);
+        Self { cluster, ring, next_ring, has_datacenters, releasing: None, units: OnceLock::new() }
     }
 
     pub(crate) fn is_dropped(&self, table: TableId) -> bool {
@@ -36,13 +46,50 @@ impl View {
         Some(index as MemberIndex)
     }
 
-    /// How many nodes hold each of the table's rows.
-    pub(crate) fn copies(&self, table: &Table) -> u8 {
-        self.ring.copies(table.spec.replicas)
+    #[inline]
+    pub(crate) fn owners(&self, table: &Table, slice: Slice) -> Replicas {
+        self.ring.replicas(slice, &table.spec.replicas)
+    }
+
+    /// Set during a move, even if they are the same.
+    #[inline]
+    pub(crate) fn next_owners(&self, table: &Table, slice: Slice) -> Option<Replicas> {
+        Some(self.next_ring.as_ref()?.replicas(slice, self.cluster.next_replicas(table)))
+    }
+
+    /// The row's owners, and the nodes that it is moving to. `None` if its table is not known.
+    pub(crate) fn holders(&self, key: KeyRef<'_>) -> Option<(Replicas, Replicas)> {
+        let (table, slice) = (self.cluster.table(key.table())?, key.token().slice());
+        let (owners, mut gainers) =
+            (self.owners(table, slice), self.next_owners(table, slice).unwrap_or_default());
+        gainers.retain(|member| !owners.contains(member));
+        Some((owners, gainers))
+    }
+
+    pub(crate) fn by_datacenter(&self, members: &[MemberIndex]) -> BTreeMap<&Name, Replicas> {
+        let mut groups = BTreeMap::<_, Replicas>::new();
+        members
+            .iter()
+            .for_each(|&it| groups.entry(self.cluster.datacenter_of(it)).or_default().push(it));
+        groups
     }
 
     pub(crate) fn units(&self) -> &Units {
-        let copies = self.cluster.tables.iter().map(|table| self.copies(table));
-        self.units.get_or_init(|| Units::new(&self.ring, copies.collect()))
+        self.units.get_or_init(|| Units::new(&self.cluster, &self.ring, self.next_ring.as_ref()))
+    }
+
+    /// The tokens of which `node` holds rows in this epoch, and not in `later`.
+    pub(crate) fn given_up(&self, node: NodeId, later: &Self) -> Vec<Tokens> {
+        let (Some(was), Some(is)) = (self.place_of(node), later.place_of(node)) else {
+            return Vec::new();
+        };
+        let tables = self.cluster.tables.iter().filter(|table| !later.is_dropped(table.id));
+        let lost = tables.flat_map(|table| {
+            Tokens::difference(
+                &self.units().held_by(was, table.id),
+                &later.units().held_by(is, table.id),
+            )
+        });
+        Tokens::ALL.within(&Vec::from_iter(lost))
     }
 }

@@ -1,10 +1,13 @@
 //! Looking at replicas one by one, which repairs nothing, and running jobs on every node.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use ringkv_client::core::{Output, Request};
-use ringkv_client::{Entry, Error, GetOptions, NodeId, NodeReport, PageOptions, Rows, Status};
+use ringkv_client::{
+    Cluster, Entry, Error, GetOptions, NodeId, NodeReport, Order, PageOptions, Rows, Status,
+};
 
 use crate::{Client, Testbed};
 
@@ -64,6 +67,43 @@ impl Client {
                 return Ok(entries);
             }
         }
+    }
+
+    pub async fn cluster(&self) -> Result<Arc<Cluster>, Error> {
+        self.call(Request::Describe).await.map(|output| match output {
+            Output::Cluster(cluster) => cluster,
+            other => panic!("a describe gave {other:?}"),
+        })
+    }
+
+    pub async fn order(&self, order: Order) -> Result<(), Error> {
+        self.call(Request::Order(&order)).await.map(drop)
+    }
+
+    /// The cluster, if every member answers and none has a move or a release left.
+    pub async fn settled(&self) -> Result<Cluster, String> {
+        let Status { cluster, nodes, .. } =
+            self.status().await.map_err(|error| error.to_string())?;
+        let is_idle = |it: &NodeReport| it.epoch == cluster.epoch && !it.is_releasing;
+        if cluster.moves().next().is_none()
+            && nodes.iter().all(|node| node.report.as_ref().is_some_and(is_idle))
+        {
+            return Ok(cluster);
+        }
+        let reports = nodes.iter().map(|node| {
+            (
+                node.address,
+                node.report
+                    .as_ref()
+                    .map(|it| (it.epoch, it.is_releasing, &it.moving, &it.warnings)),
+            )
+        });
+        Err(format!(
+            "{:?}, then {:?}: {:?}",
+            cluster.moving,
+            cluster.queued,
+            Vec::from_iter(reports)
+        ))
     }
 
     pub async fn status(&self) -> Result<Status, Error> {

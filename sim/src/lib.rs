@@ -11,6 +11,7 @@ mod history;
 mod inspect;
 mod nemesis;
 mod node;
+mod operator;
 mod paths;
 mod probe;
 mod run;

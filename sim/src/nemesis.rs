@@ -43,7 +43,7 @@ pub enum Fault {
     Compact,
     ClientClockJump,
     NodeClockJump,
-    /// Always on the same node, whose peers can make up for it.
+    /// Always on the first node, whose peers can make up for it.
     BitRot,
     Repair,
 }
@@ -52,6 +52,8 @@ pub struct Nemesis<'a> {
     bed: &'a Testbed<'a>,
     clients: &'a [Client],
     faults: Vec<Fault>,
+    rotting: Node,
+    has_peers: bool,
     /// How many times as long as usual a fault may last.
     pub slowness: u32,
 }
@@ -111,10 +113,18 @@ fn rot(random: &Random, drive: &Drive) {
 
 impl<'a> Nemesis<'a> {
     pub fn new(bed: &'a Testbed<'a>, clients: &'a [Client], faults: Vec<Fault>) -> Self {
-        Self { bed, clients, faults, slowness: 1 }
+        let nodes = bed.nodes();
+        Self {
+            bed,
+            clients,
+            faults,
+            rotting: nodes[0].clone(),
+            has_peers: nodes.len() > 1,
+            slowness: 1,
+        }
     }
 
-    /// When it returns, soon after `end`, no fault is left and every node serves.
+    /// When it returns, soon after `end`, no fault is left.
     pub async fn run(&self, end: Duration) {
         let lane = async || {
             while self.bed.world.now() < end {
@@ -123,7 +133,7 @@ impl<'a> Nemesis<'a> {
             }
         };
         join_all((0..self.random().within(1..=LANES_MAX)).map(|_| lane())).await;
-        self.bed.heal().await;
+        self.bed.end_faults();
     }
 
     fn random(&self) -> &Random {
@@ -214,15 +224,17 @@ impl<'a> Nemesis<'a> {
             }
             Fault::Flush | Fault::Compact => {
                 let (request, path) = match fault {
-                    Fault::Flush => (Request::Flush(node.id()), Path::FlushDone),
-                    _ => (Request::Compact(node.id()), Path::CompactionDone),
+                    Fault::Flush => (Request::Flush(node.last_id()), Path::FlushDone),
+                    _ => (Request::Compact(node.last_id()), Path::CompactionDone),
                 };
                 self.bed
                     .paths
                     .add(path, client.call_within(SPELL_MAX, request).await.is_ok().into());
             }
-            Fault::Repair => _ = client.call_within(SPELL_MAX, Request::Repair(node.id())).await,
-            Fault::BitRot if nodes.len() > 1 => rot(random, nodes[0].machine().drive()),
+            Fault::Repair => {
+                _ = client.call_within(SPELL_MAX, Request::Repair(node.last_id())).await
+            }
+            Fault::BitRot if self.has_peers => rot(random, self.rotting.machine().drive()),
             Fault::BitRot => {}
             Fault::ClientClockJump => skew_clock(random, client.machine()),
             Fault::NodeClockJump => {

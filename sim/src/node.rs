@@ -8,7 +8,9 @@ use futures_lite::future::zip;
 use futures_util::future::join_all;
 use ringkv_engine::Options;
 use ringkv_env::Signal;
-use ringkv_server::{Config, Join, Listen, MEMORY_PER_SHARD_BYTES_MIN, NodeHandle, Secret};
+use ringkv_server::{
+    Config, Join, Listen, MEMORY_PER_SHARD_BYTES_MIN, NodeError, NodeHandle, Secret,
+};
 use ringkv_sim_world::{Image, Machine, SimEnv};
 use ringkv_wire::NodeId;
 
@@ -23,6 +25,7 @@ struct State {
     config: RefCell<Config>,
     life: RefCell<Life>,
     starts: Cell<u64>,
+    is_retired: Cell<bool>,
     changed: Signal,
     id: Cell<Option<NodeId>>,
     secret: RefCell<Option<Secret>>,
@@ -41,7 +44,7 @@ impl Node {
         let listen = Listen { client, insecure_plaintext, ..Listen::default() };
         let defaults = Config::new(DIR.into(), 1, MEMORY_PER_SHARD_BYTES_MIN);
         let config = RefCell::new(Config { listen, shards, engine: Options::tiny(), ..defaults });
-        let (starts, changed, id, secret, unprovoked_error) = Default::default();
+        let (starts, is_retired, changed, id, secret, unprovoked_error) = Default::default();
         let life = RefCell::new(Life::Killed);
         machine.drive().make_directories(DIR);
         Self(Rc::new(State {
@@ -49,6 +52,7 @@ impl Node {
             config,
             life,
             starts,
+            is_retired,
             changed,
             id,
             secret,
@@ -61,12 +65,33 @@ impl Node {
     }
 
     pub fn address(&self) -> SocketAddr {
-        self.machine().address(PORT)
+        self.0.config.borrow().listen.client.expect("it is always set")
+    }
+
+    /// From its next start on it listens ten ports higher.
+    pub fn change_address(&self) {
+        let address = self.machine().address(self.address().port() + 10);
+        self.config().listen.client = Some(address);
+    }
+
+    /// Nothing will start it again.
+    pub(crate) fn retire(&self) {
+        self.0.is_retired.set(true);
+    }
+
+    /// How it ended, unless it is running or was killed.
+    pub fn exit(&self) -> Option<Result<(), String>> {
+        if let Life::Exited(result) = &*self.0.life.borrow() { Some(result.clone()) } else { None }
     }
 
     /// Its id when it last became ready.
     pub fn id(&self) -> NodeId {
         self.0.id.get().expect("the node has been ready")
+    }
+
+    /// One that no node has, if it has never been ready.
+    pub(crate) fn last_id(&self) -> NodeId {
+        self.0.id.get().unwrap_or_default()
     }
 
     /// The settings of its next start.
@@ -77,12 +102,12 @@ impl Node {
     /// What another node needs to join this one's cluster.
     pub fn invitation(&self) -> Join {
         let secret = self.0.secret.borrow().clone().expect("the node has been ready");
-        Join { address: self.address(), secret }
+        Join { address: self.address(), secret, replaces: None }
     }
 
     /// Does nothing if it is running.
     pub fn start(&self) {
-        if matches!(*self.0.life.borrow(), Life::Running { .. }) {
+        if self.0.is_retired.get() || matches!(*self.0.life.borrow(), Life::Running { .. }) {
             return;
         }
         let node = ringkv_server::Node::new(self.config().clone());
@@ -107,8 +132,12 @@ impl Node {
             }
         };
         let (result, _) = zip(control, zip(join_all(shards), announce)).await;
+        let is_expected = matches!(
+            result,
+            Ok(()) | Err(NodeError::Removed | NodeError::JoinAborted | NodeError::Join(_))
+        );
         let result = result.map_err(|error| error.to_string());
-        if result.is_err() && disk_failures() == failures_before {
+        if !is_expected && disk_failures() == failures_before {
             self.0.unprovoked_error.replace(result.clone().err());
         }
         self.enter(Life::Exited(result));
@@ -137,7 +166,8 @@ impl Node {
         }
     }
 
-    /// The last error that it exited with although no disk call had failed.
+    /// The last error that it exited with although no disk call had failed, and that is not about
+    /// its joining or leaving.
     pub(crate) fn unprovoked_error(&self) -> Option<String> {
         self.0.unprovoked_error.borrow().clone()
     }

@@ -53,6 +53,15 @@ paths! {
     ClockDistrusted,
     /// A request met rotten bytes, which were later healed.
     DamageMet,
+    NodeJoined,
+    NodeDrained,
+    NodeRemoved,
+    NodeReplaced,
+    AddressChanged,
+    ReplicasAltered,
+    MoveAborted,
+    RowStreamed,
+    SecondDatacenter,
 }
 
 /// Clones share their counts.

@@ -1,4 +1,4 @@
-//! One seed: form a cluster, work it under the nemesis, heal it, see it converge, purge what may
+//! One seed: form a cluster, work it under the nemesis and an operator, heal it, see it converge, purge what may
 //! be purged, and visit every key.
 
 use std::time::Duration;
@@ -8,10 +8,12 @@ use futures_util::future::join_all;
 use ringkv_client::core::Request;
 use ringkv_client::{TableSpec, Timestamp};
 use ringkv_env::PlantedBug;
+use ringkv_server::Config;
 use ringkv_sim_world::World;
 
 use crate::crdts::{self, Crdts};
 use crate::nemesis::skew_clock;
+use crate::operator::Operator;
 use crate::workload::{TABLE, Workload};
 use crate::{Action, Client, Fault, History, Nemesis, Outcome, Path, Paths, Testbed, sloppy};
 
@@ -57,9 +59,14 @@ async fn simulate(bed: &Testbed<'_>) -> (History, Result<(), String>) {
     let slowness = *random.pick(&SLOWNESSES);
     let hint_window = *random.pick(&[Duration::ZERO, SECOND, DAY, DAY]);
     let repair_interval = *random.pick(&[2 * SECOND * slowness, DAY]);
-    let nodes = bed.form_with(*random.pick(&NODE_COUNTS), |config| {
+    let (has_racks, has_moves) = (random.one_in(8), random.one_in(2));
+    let adjust = |config: &mut Config| {
         (config.hint_window, config.repair_interval) = (hint_window, repair_interval);
-    });
+        config.rack = random.pick(&["a", "b", "c"]).parse().ok().filter(|_| has_racks);
+        // Light nodes have few places on the ring, which keeps a run short.
+        config.weight = random.pick(&["0.1", "0.1", "0.2"]).parse().ok();
+    };
+    let nodes = bed.form_with(*random.pick(&NODE_COUNTS), adjust);
     for node in nodes.await {
         let skew = random.within(0..=NODE_SKEW_MICROS_MAX) as i64 * random.pick(&[-1, 1]);
         node.machine().set_clock_skew(skew);
@@ -78,17 +85,20 @@ async fn simulate(bed: &Testbed<'_>) -> (History, Result<(), String>) {
     let work = join_all(callers.map(|(number, client)| workload.run(number, client, end)));
     let updates =
         join_all(clients.iter().map(|client| crdts.run(client, 2 * CALM * slowness, end)));
+    let operator = Operator::new(bed, &adjust);
     let harm = async {
-        world.sleep(CALM * slowness).await;
         let mut nemesis = Nemesis::new(bed, &clients, Fault::draw_some(random));
         nemesis.slowness = slowness;
-        nemesis.run(end).await;
+        world.sleep(CALM * slowness).await;
+        zip(nemesis.run(end), operator.run(slowness, if has_moves { end } else { Duration::ZERO }))
+            .await;
     };
     let true_time = || Timestamp(admin.machine().wall_micros());
     let (_, sloppy) =
         zip(zip(zip(work, updates), harm), sloppy::write(bed, &clients[0], true_time, end)).await;
 
     let recovery = async {
+        operator.settle(RECOVERY_MAX).await?;
         let look = async || {
             let agreement = see_agreement(&admin, &workload, &sloppy).await;
             // What a coordinator took to its grave is left to the routine, which is a day away.

@@ -32,6 +32,12 @@ impl<'a> Testbed<'a> {
         node
     }
 
+    /// The node is no longer one of [`Testbed::nodes`], and nothing will start it again.
+    pub fn retire(&self, node: &Node) {
+        node.retire();
+        self.nodes.borrow_mut().retain(|other| other.address() != node.address());
+    }
+
     pub(crate) fn draw_shards(&self) -> u16 {
         self.world.random().within(1..=3) as u16
     }
@@ -59,7 +65,12 @@ impl<'a> Testbed<'a> {
 
     /// A client on a machine of its own, that knows every node's address.
     pub fn client(&self) -> Client {
-        let seeds = self.nodes().iter().map(Node::address).collect();
+        self.client_of(&self.nodes())
+    }
+
+    /// Its datacenter is that of the first.
+    pub fn client_of(&self, nodes: &[Node]) -> Client {
+        let seeds = nodes.iter().map(Node::address).collect();
         Client::new(self.world.add_machine(), seeds, self.paths.clone())
     }
 
@@ -67,12 +78,20 @@ impl<'a> Testbed<'a> {
         Probe::open(&self.world.add_machine().core(), node.address()).await.expect("it serves")
     }
 
-    /// Ends all faults of links, drives and processes, and waits until every node serves.
-    pub async fn heal(&self) {
+    /// Ends all faults of links, drives and processes.
+    pub fn end_faults(&self) {
         self.world.network().heal_all();
-        let revive = async |node: Node| {
+        for node in self.nodes() {
             node.machine().drive().heal();
             node.machine().resume();
+            node.start();
+        }
+    }
+
+    /// Ends all faults, and waits until every node serves.
+    pub async fn heal(&self) {
+        self.end_faults();
+        let revive = async |node: Node| {
             // A start that was under way may already have met a failing disk.
             if node.serve().await.is_err() {
                 node.serve().await.expect("a node starts once all is healed");

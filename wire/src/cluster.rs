@@ -1,14 +1,16 @@
 //! One epoch of a cluster: its members and tables.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use crate::limits::{REPLICAS_MAX, TABLE_NAME_BYTES_MAX};
-use crate::{ClusterId, Epoch, Level, NodeId, Placement, TableId};
+use crate::limits::TABLE_NAME_BYTES_MAX;
+use crate::{ClusterId, Epoch, Level, Move, Name, NodeId, Placement, Replication, TableId};
 
 /// The table that every cluster has.
 pub const DEFAULT_TABLE: &str = "default";
+const THROTTLE_DEFAULT: u64 = 64 << 20;
 const GRACE_MIN: Duration = Duration::from_secs(1);
 const GRACE_DEFAULT: Duration = Duration::from_secs(10 * 24 * 3600);
 
@@ -26,13 +28,21 @@ const GRACE_DEFAULT: Duration = Duration::from_secs(10 * 24 * 3600);
 pub struct Cluster {
     pub id: ClusterId,
     pub epoch: Epoch,
-    /// The last epoch in which slices changed hands. Replicas refuse requests from before it.
+    /// The last epoch in which a move began or ended, or a member left. A replica serves only
+    /// coordinators that agree with it on this.
     pub placement_epoch: Epoch,
     pub members: Vec<Member>,
     /// Sorted by id.
     pub tables: Vec<Table>,
     /// Any lower id that is not in `tables` was dropped.
     pub next_table_id: TableId,
+    /// The moves under way. They end together.
+    pub moving: Vec<Move>,
+    pub queued: Vec<Move>,
+    /// Former members, which may never return.
+    pub removed: Vec<NodeId>,
+    /// The bytes a second that one node may take in during a move.
+    pub throttle: Option<u64>,
 }
 
 #[derive(
@@ -53,6 +63,8 @@ pub struct Member {
     pub peer_address: SocketAddr,
     pub ownership: Ownership,
     pub placement: Placement,
+    /// Decides its places on the ring. It is its id, or the seat of the node that it replaced.
+    pub seat: NodeId,
 }
 
 #[derive(
@@ -69,9 +81,12 @@ pub struct Member {
 )]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum Ownership {
-    /// Known to the cluster, but it owns no slices and has no vote yet.
+    /// It has no vote, and owns slices only once its move has ended.
     Joining,
     Member,
+    Draining,
+    /// Gone for good. It keeps its places on the ring until others hold its slices.
+    Removed,
 }
 
 #[derive(
@@ -105,7 +120,7 @@ pub struct Table {
 pub struct TableSpec {
     pub name: String,
     pub conflicts: Conflicts,
-    pub replicas: u8,
+    pub replicas: Replication,
     /// The level of requests that name none.
     pub consistency: Level,
     /// How old a write's timestamp may be when it arrives, and so how long deletes are remembered.
@@ -141,13 +156,21 @@ pub enum Conflicts {
 impl Cluster {
     /// The first epoch: one member and the default table.
     pub fn found(id: ClusterId, founder: Member) -> Self {
+        let replicas = Replication::Per(vec![(founder.placement.datacenter.clone(), 3)]);
         Self {
             id,
             epoch: Epoch(1),
             placement_epoch: Epoch(1),
             members: vec![founder],
-            tables: vec![Table { id: TableId(1), spec: TableSpec::new(DEFAULT_TABLE) }],
+            tables: vec![Table {
+                id: TableId(1),
+                spec: TableSpec { replicas, ..TableSpec::new(DEFAULT_TABLE) },
+            }],
             next_table_id: TableId(2),
+            moving: Vec::new(),
+            queued: Vec::new(),
+            removed: Vec::new(),
+            throttle: Some(THROTTLE_DEFAULT),
         }
     }
 
@@ -157,19 +180,41 @@ impl Cluster {
 
     /// The members that own slices and vote on the next epoch.
     pub fn full_members(&self) -> impl Iterator<Item = &Member> {
-        self.members.iter().filter(|member| member.ownership == Ownership::Member)
+        self.members
+            .iter()
+            .filter(|member| matches!(member.ownership, Ownership::Member | Ownership::Draining))
     }
 
-    pub fn joiner(&self) -> Option<&Member> {
-        self.members.iter().find(|member| member.ownership == Ownership::Joining)
+    pub fn is_removed(&self, id: NodeId) -> bool {
+        self.removed.contains(&id)
     }
 
-    /// Finds a node as users name it: by client address or by id. The error is for users.
+    /// Those of the full members, in order.
+    pub fn datacenters(&self) -> Vec<&Name> {
+        let names = self.full_members().map(|member| &member.placement.datacenter);
+        Vec::from_iter(BTreeSet::from_iter(names))
+    }
+
+    /// `spec` as this cluster would store it. The error is for users.
+    pub fn resolve(&self, spec: &TableSpec) -> Result<TableSpec, String> {
+        let spec =
+            TableSpec { replicas: spec.replicas.resolve(&self.datacenters())?, ..spec.clone() };
+        spec.validate().map(|()| spec)
+    }
+
+    /// Finds a node as users name it: by client address or by id. Where a node is being replaced
+    /// at its own address, that names the newer one. The error is for users.
     pub fn member_named(&self, name: &str) -> Result<&Member, String> {
         let named = |m: &&Member| name.parse() == Ok(m.address) || name.parse() == Ok(m.id);
-        self.members.iter().find(named).ok_or_else(|| {
+        self.members.iter().rfind(named).ok_or_else(|| {
             format!("no node is called {name:?}; `ringkv status` lists their addresses and ids")
         })
+    }
+
+    /// As [`Cluster::member_named`], but where two share an address it gives the full member.
+    pub fn full_member_named(&self, name: &str) -> Result<&Member, String> {
+        let named = self.full_members().find(|member| name.parse() == Ok(member.address));
+        named.map_or_else(|| self.member_named(name), Ok)
     }
 
     /// For an index, the table that it belongs to.
@@ -189,11 +234,19 @@ impl Cluster {
     }
 }
 
+impl Member {
+    /// A full member with the default placement.
+    pub fn new(id: NodeId, address: SocketAddr, peer_address: SocketAddr) -> Self {
+        let (ownership, placement) = (Ownership::Member, Placement::default());
+        Self { id, address, peer_address, ownership, placement, seat: id }
+    }
+}
+
 impl TableSpec {
-    /// Three replicas, QUORUM, last-write-wins and ten days of grace.
+    /// Three replicas in each datacenter, QUORUM, last-write-wins and ten days of grace.
     pub fn new(name: impl Into<String>) -> Self {
         let (conflicts, consistency) = Default::default();
-        Self { name: name.into(), conflicts, replicas: 3, consistency, grace: GRACE_DEFAULT }
+        Self { name: name.into(), conflicts, replicas: 3.into(), consistency, grace: GRACE_DEFAULT }
     }
 
     /// The error is for users.
@@ -205,15 +258,13 @@ impl TableSpec {
                 "a table name is 1 to {TABLE_NAME_BYTES_MAX} ASCII letters, digits, '_', '-' or '.'"
             ));
         }
-        if !(1..=REPLICAS_MAX).contains(replicas) {
-            return Err(format!("a table has 1 to {REPLICAS_MAX} replicas, not {replicas}"));
-        }
+        replicas.validate()?;
         if *grace < GRACE_MIN {
             return Err(format!(
                 "a grace of {grace:?} is too short for a write to arrive in; give at least 1s"
             ));
         }
-        let replicas = usize::from(*replicas);
+        let replicas = replicas.total();
         if !(1..=replicas).contains(&consistency.needed(replicas)) {
             return Err(format!("consistency {consistency} cannot be met by {replicas} replicas"));
         }
@@ -236,6 +287,8 @@ impl fmt::Display for Ownership {
         f.pad(match self {
             Self::Joining => "JOINING",
             Self::Member => "MEMBER",
+            Self::Draining => "DRAINING",
+            Self::Removed => "REMOVED",
         })
     }
 }

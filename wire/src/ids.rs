@@ -38,8 +38,8 @@ number!(
     TableId(u32), "{}"
 );
 number!(
-    /// Names a unit of repair within one placement: its number of replicas, then its first slice.
-    UnitId(u32), "{:05x}"
+    /// Names a unit of repair within one placement: its first table, then its first slice.
+    UnitId(u64), "{:05x}"
 );
 number!(
     /// Microseconds since 1970.

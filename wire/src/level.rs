@@ -27,14 +27,26 @@ pub enum Level {
     Replicas(u8),
     /// A write counts nodes that stand in for unreachable replicas. A read is at `Quorum`.
     SloppyQuorum,
+    /// One replica in the coordinator's datacenter.
+    LocalOne,
+    /// A majority of the replicas in the coordinator's datacenter.
+    LocalQuorum,
+    /// A majority in every datacenter.
+    EachQuorum,
 }
 
 impl Level {
-    /// How many of a row's `replicas` must answer. A number may ask for more than there are.
+    pub fn is_local(self) -> bool {
+        matches!(self, Self::LocalOne | Self::LocalQuorum)
+    }
+
+    /// How many of the `replicas` that it counts must answer. A number may ask for more than there are.
     pub fn needed(self, replicas: usize) -> usize {
         match self {
-            Self::One => 1,
-            Self::Quorum | Self::SloppyQuorum => replicas / 2 + 1,
+            Self::One | Self::LocalOne => 1,
+            Self::Quorum | Self::SloppyQuorum | Self::LocalQuorum | Self::EachQuorum => {
+                replicas / 2 + 1
+            }
             Self::All => replicas,
             Self::Replicas(count) => count.into(),
         }
@@ -50,10 +62,13 @@ impl FromStr for Level {
             "quorum" => Ok(Self::Quorum),
             "all" => Ok(Self::All),
             "sloppy-quorum" => Ok(Self::SloppyQuorum),
+            "local-one" => Ok(Self::LocalOne),
+            "local-quorum" => Ok(Self::LocalQuorum),
+            "each-quorum" => Ok(Self::EachQuorum),
             other => match other.parse() {
                 Ok(count @ 1..=REPLICAS_MAX) => Ok(Self::Replicas(count)),
                 _ => Err(format!(
-                    "{text:?} is not a supported consistency level; use one, quorum, all, sloppy-quorum or a number of replicas from 1 to {REPLICAS_MAX}"
+                    "{text:?} is not a supported consistency level; use one, quorum, all, local-one, local-quorum, each-quorum, sloppy-quorum or a number of replicas from 1 to {REPLICAS_MAX}"
                 )),
             },
         }
@@ -68,6 +83,9 @@ impl fmt::Display for Level {
             Self::All => f.write_str("all"),
             Self::Replicas(count) => count.fmt(f),
             Self::SloppyQuorum => f.write_str("sloppy-quorum"),
+            Self::LocalOne => f.write_str("local-one"),
+            Self::LocalQuorum => f.write_str("local-quorum"),
+            Self::EachQuorum => f.write_str("each-quorum"),
         }
     }
 }

@@ -3,6 +3,7 @@
 //! Nothing here does I/O or reads a clock.
 
 mod cluster;
+mod forecast;
 pub mod frame;
 pub mod handshake;
 mod ids;
@@ -10,9 +11,11 @@ pub mod json;
 mod level;
 pub mod limits;
 pub mod message;
+mod moves;
 pub mod peer;
 mod placement;
 pub mod repair;
+mod replication;
 mod ring;
 mod row;
 mod span;
@@ -20,13 +23,16 @@ pub mod state;
 mod token;
 
 pub use cluster::{Cluster, Conflicts, DEFAULT_TABLE, Member, Ownership, Table, TableSpec};
+pub use forecast::{Shift, shares_at_risk, shifts};
 pub use ids::{ClusterId, Epoch, NodeId, TableId, Timestamp, UnitId};
 pub use level::Level;
-pub use placement::{Placement, Rack, Weight};
+pub use moves::{Move, Order};
+pub use placement::{Name, Placement, Weight};
+pub use replication::Replication;
 pub use ring::{Replicas, Ring};
 pub use row::{
     Digest, KeyRef, Kind, Row, RowError, RowFields, RowRef, decode_rows, encode_key, encode_rows,
-    set_table,
+    key_at, set_table,
 };
 pub use span::{Cut, Span};
 pub use token::{Slice, Token, Tokens};

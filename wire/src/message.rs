@@ -10,7 +10,7 @@ use rkyv::{Archive, Deserialize, Serialize};
 use crate::frame::FrameError;
 use crate::state::Update;
 use crate::{
-    Cluster, Cut, Epoch, Level, NodeId, Ownership, RowError, TableSpec, Timestamp, Tokens,
+    Cluster, Cut, Epoch, Level, NodeId, Order, Ownership, RowError, TableSpec, Timestamp, Tokens,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
@@ -97,6 +97,8 @@ pub enum Admin {
     DropTable {
         name: String,
     },
+    /// Answered once it is agreed, which is before its move has ended.
+    Order(Order),
     /// On the node asked alone.
     Flush,
     /// On the node asked alone.
@@ -157,6 +159,8 @@ pub enum FailureKind {
     UnknownTable,
     /// Too few replicas could serve it. Another node, or a later attempt, may succeed.
     Unavailable,
+    /// As `Unavailable`, because a move has just begun or ended and not every node knows yet.
+    Misrouted,
     /// A queue is full. Back off before trying again.
     Overloaded,
     /// The change may have been made, or may yet appear.
@@ -180,6 +184,8 @@ pub struct NodeStatus {
     pub ownership: Ownership,
     /// Whether every row that it holds has a quorum of other replicas that are up.
     pub can_stop: bool,
+    /// The moves under way cannot end without it.
+    pub is_awaited: bool,
     /// `None` if the node did not answer.
     pub report: Option<NodeReport>,
 }
@@ -215,7 +221,6 @@ pub enum Health {
 pub struct NodeReport {
     pub epoch: Epoch,
     pub shards: u16,
-    pub holds_data: bool,
     pub disk_bytes: u64,
     pub memtable_bytes: u64,
     pub sstables: u64,
@@ -232,7 +237,24 @@ pub struct NodeReport {
     /// The slices that the repairs now running have been through, and their total.
     pub repair_slices_done: u64,
     pub repair_slices: u64,
+    /// What it has taken in during moves.
+    pub streamed_bytes: u64,
+    /// Its part in the moves under way, if it has one.
+    pub moving: Option<MoveProgress>,
+    /// It is still deleting slices that it gave up.
+    pub is_releasing: bool,
     pub warnings: Vec<String>,
+}
+
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, Archive, Serialize, Deserialize, serde::Serialize,
+)]
+pub struct MoveProgress {
+    pub slices_done: u64,
+    pub slices: u64,
+    pub seconds_left: Option<u64>,
+    /// Why it is held up, if it is.
+    pub waiting_for: Option<String>,
 }
 
 /// What repairs have done, as their leader counts it.

@@ -7,7 +7,7 @@
 use rkyv::{Archive, Deserialize, Serialize};
 
 use crate::message::{Failure, NodeReport};
-use crate::repair::{Finished, RepairReply, RepairRequest, Scope};
+use crate::repair::{Finished, RepairReply, RepairRequest, SafePoint, Scope};
 use crate::state::Update;
 use crate::{Cluster, Cut, Digest, Epoch, Kind, Member, NodeId, Row, Span, TableId, Timestamp};
 
@@ -17,9 +17,29 @@ pub struct Proof(pub [u8; 32]);
 /// From a coordinating shard to the shard that holds a replica.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
 pub struct ReplicaRequest {
-    /// The epoch that the coordinator chose the replicas by.
+    /// The coordinator's epoch, and the placement by which it chose the replicas.
     pub epoch: Epoch,
+    pub placement_epoch: Epoch,
     pub operation: ReplicaOperation,
+    pub relay: Relay,
+}
+
+/// How a row crosses to another datacenter only once: its first replica there passes it on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub enum Relay {
+    None,
+    /// So many requests with `To` follow on this connection.
+    Keep(u8),
+    /// The body is only the key. The request is for that node, with the row that was kept.
+    To(NodeId),
+}
+
+impl ReplicaRequest {
+    #[inline]
+    pub fn new(cluster: &Cluster, operation: ReplicaOperation) -> Self {
+        let Cluster { epoch, placement_epoch, .. } = *cluster;
+        Self { epoch, placement_epoch, operation, relay: Relay::None }
+    }
 }
 
 /// The body starts with a key. It is a whole row where one is stored.
@@ -37,6 +57,8 @@ pub enum ReplicaOperation {
     Floor,
     /// After the key comes a packed [`Scan`]. Answered by `Page`.
     Scan,
+    /// After the key comes a packed [`Stream`]. Answered by a `Page` that always says how far it goes.
+    Stream,
     /// After the key comes a packed [`Apply`] with the update's row. Answered by `Row`, once synced.
     Apply,
     /// Answered by `Stored`, as are those below. A row older than its table's grace is invalid.
@@ -56,6 +78,16 @@ pub struct Scan {
     pub reverse: bool,
     /// Dead rows count too.
     pub rows_max: u32,
+}
+
+/// Asks for a page of rows that are moving to the asker.
+#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct Stream {
+    /// In order. Their indexes count too.
+    pub tables: Vec<TableId>,
+    pub spans: Vec<Span>,
+    /// The page ends with the row that takes it to this size.
+    pub bytes: u32,
 }
 
 /// Rows in the order of their scan.
@@ -141,8 +173,13 @@ pub enum ControlRequest {
     },
     /// The second phase. Answered by `Accepted`, `Outbid` or `Decided`.
     Accept(Proposal),
-    /// Asks to be made a member. Answered by `Decided`.
-    Join(Member),
+    /// Asks to be let in, perhaps in place of a dead node. Answered by `Admitted`.
+    Join {
+        joiner: Member,
+        replaces: Option<NodeId>,
+    },
+    /// Answered by `Share`.
+    Share,
     Report,
     /// Answered by `Gossip`.
     Gossip(Rumours),
@@ -154,6 +191,19 @@ pub enum ControlRequest {
     Repair(Scope, RepairRequest),
     /// Answered by `Noted`.
     Finished(Finished),
+    /// How far all of the node's units have been repaired in this placement. Answered by `SafePoint`.
+    SafePoint(Epoch),
+    /// Every unit of the cluster has reached this. Answered by `Noted`.
+    Floor(SafePoint),
+}
+
+/// How a node stands with its part in the moves of one placement.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct Share {
+    pub placement_epoch: Epoch,
+    pub is_done: bool,
+    /// It holds nothing of the slices that it gave up earlier.
+    pub is_clean: bool,
 }
 
 /// One side of a gossip exchange.
@@ -173,6 +223,11 @@ pub struct Rumours {
 pub enum ControlReply {
     At(Epoch),
     Decided(Cluster),
+    /// With how far the sponsor has closed.
+    Admitted(Cluster, Timestamp),
+    Share(Share),
+    /// `None` if it holds nothing.
+    SafePoint(Option<SafePoint>),
     /// With the proposal that this voter last accepted.
     Promised(Option<Proposal>),
     Accepted,

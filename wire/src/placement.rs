@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use rkyv::{Archive, Deserialize, Serialize};
 
-const RACK_BYTES_MAX: usize = 64;
+const NAME_BYTES_MAX: usize = 64;
 const VIRTUAL_NODES: u32 = 256;
 /// There each stands for one stretch of the ring and not three, so chance evens out less.
 const VIRTUAL_NODES_IN_RACK: u32 = 1024;
@@ -13,7 +13,6 @@ const VIRTUAL_NODES_IN_RACK: u32 = 1024;
 #[derive(
     Clone,
     Debug,
-    Default,
     PartialEq,
     Eq,
     Archive,
@@ -23,11 +22,12 @@ const VIRTUAL_NODES_IN_RACK: u32 = 1024;
     serde::Deserialize,
 )]
 pub struct Placement {
-    pub rack: Option<Rack>,
+    pub datacenter: Name,
+    pub rack: Option<Name>,
     pub weight: Weight,
 }
 
-/// In lower case, so that `R1` and `r1` never pass for two racks.
+/// Of a datacenter or a rack. It is in lower case, so that `R1` and `r1` never pass for two racks.
 #[derive(
     Clone,
     Debug,
@@ -41,7 +41,7 @@ pub struct Placement {
     serde::Serialize,
     serde::Deserialize,
 )]
-pub struct Rack(String);
+pub struct Name(String);
 
 /// In hundredths.
 #[derive(
@@ -71,6 +71,12 @@ impl Weight {
     }
 }
 
+impl Default for Placement {
+    fn default() -> Self {
+        Self { datacenter: Name("dc1".into()), rack: None, weight: Weight::default() }
+    }
+}
+
 impl Default for Weight {
     fn default() -> Self {
         Self(100)
@@ -88,20 +94,20 @@ impl FromStr for Weight {
     }
 }
 
-impl FromStr for Rack {
+impl FromStr for Name {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let is_plain =
             text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
         match text.len() {
-            1..=RACK_BYTES_MAX if is_plain => Ok(Self(text.to_ascii_lowercase())),
-            _ => Err("a rack's name is 1 to 64 letters, digits, dots, dashes or underscores"),
+            1..=NAME_BYTES_MAX if is_plain => Ok(Self(text.to_ascii_lowercase())),
+            _ => Err("a name is 1 to 64 letters, digits, dots, dashes or underscores"),
         }
     }
 }
 
-impl fmt::Display for Rack {
+impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
@@ -109,6 +115,7 @@ impl fmt::Display for Rack {
 
 impl fmt::Display for Placement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "datacenter {}, ", self.datacenter)?;
         match &self.rack {
             Some(rack) => write!(f, "rack {rack} and weight {}", self.weight.get()),
             None => write!(f, "no rack and weight {}", self.weight.get()),

@@ -17,7 +17,7 @@ pub fn level_of(key: KeyRef<'_>) -> u8 {
     (xxhash_rust::xxh3::xxh3_64(key.bytes()).trailing_zeros() / 4) as u8
 }
 
-/// All replicas of a unit agreed, after every member had closed at this point.
+/// All replicas of a unit, or of every unit, agreed, after every member had closed at this point.
 #[derive(
     Clone,
     Copy,
@@ -37,12 +37,13 @@ pub struct SafePoint {
     pub tables_below: TableId,
 }
 
-/// What a request is about: the rows of one unit, in the tables with its number of replicas.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+/// What a request is about.
+#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
 pub struct Scope {
     /// A replica in any other epoch refuses.
     pub epoch: Epoch,
-    pub unit: UnitId,
+    /// In order. Their indexes count too.
+    pub tables: Vec<TableId>,
     /// Rows that may have been purged under it are left out of the trees.
     pub horizon: SafePoint,
 }
@@ -99,6 +100,11 @@ impl SafePoint {
     /// Whichever of two repairs compared more tables also looked after the other had closed.
     pub fn join(self, other: Self) -> Self {
         Self { at: self.at.max(other.at), tables_below: self.tables_below.max(other.tables_below) }
+    }
+
+    /// What holds for two units together.
+    pub fn meet(self, other: Self) -> Self {
+        Self { at: self.at.min(other.at), tables_below: self.tables_below.min(other.tables_below) }
     }
 
     /// A row of `table` that has been dead since before this may be purged.

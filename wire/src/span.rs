@@ -160,6 +160,14 @@ impl Span {
         (after < Some(until)).then(|| Self { after: after.cloned(), until: until.clone() })
     }
 
+    /// Leaves of `spans` what comes after `cut`.
+    pub fn skip_to(spans: &mut Vec<Self>, cut: Cut) {
+        spans.retain(|span| span.until > cut);
+        if let Some(first) = spans.first_mut() {
+            first.after = first.after.take().max(Some(cut));
+        }
+    }
+
     /// What a walk that stands at `cut` has left of it, if anything.
     pub fn rest(self, cut: Option<Cut>, reverse: bool) -> Option<Self> {
         let Self { after, until } = self;

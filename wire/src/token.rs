@@ -18,11 +18,26 @@ use rkyv::{Archive, Deserialize, Serialize};
     Archive,
     Serialize,
     Deserialize,
+    serde::Serialize,
+    serde::Deserialize,
 )]
 pub struct Token(pub u64);
 
 /// A range of tokens, with both ends included.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Archive, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Archive,
+    Serialize,
+    Deserialize,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 pub struct Tokens {
     pub first: Token,
     pub last: Token,
@@ -80,6 +95,27 @@ impl Tokens {
         });
         parts
     }
+
+    /// The parts of `ranges` that lie in none of `others`. Both are in order and do not overlap.
+    pub fn difference(ranges: &[Self], mut others: &[Self]) -> Vec<Self> {
+        let mut parts = Vec::new();
+        for &Self { first, last } in ranges {
+            others = &others[others.partition_point(|other| other.last < first)..];
+            let mut next = Some(first);
+            for other in others.iter().take_while(|other| other.first <= last) {
+                let gap = next.filter(|&next| next < other.first);
+                parts.extend(gap.map(|first| Self { first, last: Token(other.first.0 - 1) }));
+                next = other.last.0.checked_add(1).map(Token);
+            }
+            parts.extend(next.filter(|&next| next <= last).map(|first| Self { first, last }));
+        }
+        parts
+    }
+
+    /// Rounded down.
+    pub fn slices(self) -> u64 {
+        ((u128::from(self.last.0 - self.first.0) + 1) >> SLICE_SHIFT) as u64
+    }
 }
 
 impl From<RangeInclusive<Slice>> for Tokens {
@@ -129,6 +165,14 @@ mod tests {
         let range = |first, last| Tokens { first: Token(first), last: Token(last) };
         let others = [range(40, 99), range(0, 12), range(13, 14), range(11, 13), range(20, 20)];
         assert_eq!(range(10, 50).within(&others), [range(10, 14), range(20, 20), range(40, 50)]);
+    }
+
+    #[test]
+    fn a_difference_leaves_what_no_other_range_covers() {
+        let range = |first, last| Tokens { first: Token(first), last: Token(last) };
+        let others = [range(0, 10), range(15, 32), range(40, 40), range(70, u64::MAX)];
+        let left = Tokens::difference(&[range(5, 20), range(30, 50), range(60, u64::MAX)], &others);
+        assert_eq!(left, [range(11, 14), range(33, 39), range(41, 50), range(60, 69)]);
     }
 
     #[test]

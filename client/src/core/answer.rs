@@ -151,7 +151,10 @@ impl<T> Core<T> {
                 Objection::UnknownTable
             }
             FailureKind::Invalid | FailureKind::UnknownTable => Objection::Invalid,
-            FailureKind::Unavailable | FailureKind::Overloaded | FailureKind::Unknown => {
+            FailureKind::Unavailable
+            | FailureKind::Misrouted
+            | FailureKind::Overloaded
+            | FailureKind::Unknown => {
                 operation.maybe_applied |= kind == FailureKind::Unknown && operation.is_change();
                 // Replicas share their load, so asking the next at once would only add to it.
                 operation.declined |=
@@ -220,7 +223,7 @@ impl<T> Core<T> {
                     operation.declined = u64::MAX;
                 }
                 operation.refresh = Refresh::Wanted;
-                operation.replicas = None;
+                operation.table_id = None;
             }
             (Objection::Stale { .. }, None) => {
                 self.fail(key, ErrorKind::Refused, "the write could not be repeated");

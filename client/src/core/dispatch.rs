@@ -6,7 +6,7 @@
 use std::mem;
 use std::time::Duration;
 
-use ringkv_wire::{Replicas, Slice};
+use ringkv_wire::{Name, Replicas, Slice};
 
 use super::hedge::LAG_MIN;
 use super::node::{Health, Node};
@@ -74,7 +74,7 @@ impl<T> Core<T> {
     fn resolve(&mut self, key: usize) -> bool {
         let operation = &mut self.operations[key];
         let Some(topology) = &self.topology else { return true };
-        if operation.replicas.is_some() || operation.refresh == Refresh::Wanted {
+        if operation.table_id.is_some() || operation.refresh == Refresh::Wanted {
             return true;
         }
         let cluster = &topology.cluster;
@@ -82,13 +82,24 @@ impl<T> Core<T> {
             (Work::Describe, _) => Ok(Output::Cluster(cluster.clone())),
             (Work::Admin(_), _) => return true,
             (&Work::Locate(slice), Some(table)) => {
-                let replicas = topology.ring.replicas(slice, table.replicas).into_iter();
+                let replicas = topology.ring.replicas(slice, &table.spec.replicas).into_iter();
                 let members = replicas.map(|member| cluster.members[usize::from(member)].clone());
                 Ok(Output::Replicas(members.collect()))
             }
+            _ if !self.nodes[..cluster.members.len()].iter().any(|node| node.is_near) => {
+                let names = Vec::from_iter(cluster.datacenters().into_iter().map(Name::to_string))
+                    .join(", ");
+                let own = self.config.datacenter.as_ref().expect("otherwise every node is near");
+                Err(Error::new(
+                    ErrorKind::Invalid,
+                    format!(
+                        "no node is in this client's datacenter, {own}; the cluster has {names}"
+                    ),
+                ))
+            }
             (_, Some(table)) => {
                 operation.work.set_table(table);
-                operation.replicas = Some(table.replicas);
+                operation.table_id = Some(table.id);
                 return true;
             }
             (_, None) if operation.refresh == Refresh::NotAsked => {
@@ -104,7 +115,8 @@ impl<T> Core<T> {
         false
     }
 
-    /// The preferred node, else the best replica, else any node: all of them coordinate.
+    /// The preferred node, else the best replica, else any node: all of them coordinate. Those in
+    /// the client's datacenter come first, and no other may serve a local level.
     pub(super) fn choose_link(&mut self, now: Now, key: usize) -> Option<usize> {
         let operation = &self.operations[key];
         let topology = self.topology.as_ref()?;
@@ -113,7 +125,12 @@ impl<T> Core<T> {
             return None;
         }
         let slice = operation.work.key().map_or(Slice(0), |key| key.token().slice());
-        let replicas = operation.replicas.map(|count| topology.ring.replicas(slice, count));
+        let table =
+            operation.table_id.and_then(|id| topology.cluster.table(id)).map(|table| &table.spec);
+        let replicas =
+            table.map(|table| topology.ring.replicas(slice, &table.replicas)).unwrap_or_default();
+        let is_local = table
+            .is_some_and(|table| operation.work.level().unwrap_or(table.consistency).is_local());
         let preferred =
             operation.preferred.and_then(|id| self.nodes.iter().position(|n| n.id == Some(id)));
 
@@ -123,8 +140,11 @@ impl<T> Core<T> {
         if only_preferred {
             return None;
         }
-        let best = replicas.and_then(|replicas| self.best_replica(now, &replicas, slice, declined));
-        best.or_else(|| self.any_link(now, declined))
+        let sides: &[bool] = if is_local { &[true] } else { &[true, false] };
+        let best = sides
+            .iter()
+            .find_map(|&is_near| self.best_replica(now, &replicas, slice, declined, is_near));
+        best.or_else(|| sides.iter().find_map(|&is_near| self.any_link(now, declined, is_near)))
     }
 
     /// Weighs each replica's latency by the requests that its shard already holds. Replicas that
@@ -135,10 +155,11 @@ impl<T> Core<T> {
         replicas: &Replicas,
         slice: Slice,
         declined: u64,
+        is_near: bool,
     ) -> Option<usize> {
         let mut best = None;
         for node in replicas.iter().map(|&member| usize::from(member)) {
-            if !self.is_usable(now, node, declined) {
+            if self.nodes[node].is_near != is_near || !self.is_usable(now, node, declined) {
                 continue;
             }
             let index = self.link_to(now, node, slice.shard(self.nodes[node].shards));
@@ -154,12 +175,12 @@ impl<T> Core<T> {
         best.map(|(_, index)| index)
     }
 
-    fn any_link(&mut self, now: Now, declined: u64) -> Option<usize> {
+    fn any_link(&mut self, now: Now, declined: u64, is_near: bool) -> Option<usize> {
         let count = self.member_count();
         let first = self.random.u32(..) as usize;
         let mut unconnected = None;
         for node in (0..count).map(|step| (first % count + step) % count) {
-            if self.is_usable(now, node, declined) {
+            if self.nodes[node].is_near == is_near && self.is_usable(now, node, declined) {
                 match self.nodes[node].links[0] {
                     Some(index) if self.links[index].welcome.is_some() => return Some(index),
                     _ => unconnected = unconnected.or(Some(node)),

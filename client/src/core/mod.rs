@@ -43,7 +43,7 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use ringkv_wire::{Cluster, Epoch, Timestamp};
+use ringkv_wire::{Cluster, Epoch, Name, Timestamp};
 use slab::Slab;
 
 use self::clock::Clock;
@@ -79,6 +79,9 @@ pub struct Now {
 pub struct Config {
     /// The client addresses of any nodes of the cluster.
     pub seeds: Vec<SocketAddr>,
+    /// Whose nodes are preferred, and alone serve local levels. By default it is that of the first
+    /// seed that is a member's address, or else of the first that answers.
+    pub datacenter: Option<Name>,
     /// With this many operations unfinished, more are refused.
     pub operations_max: usize,
     /// Likewise once their keys and values add up to this.
@@ -91,6 +94,7 @@ impl Config {
     pub fn new(seeds: Vec<SocketAddr>, random_seed: u64) -> Self {
         Self {
             seeds,
+            datacenter: None,
             operations_max: OPERATIONS_MAX_DEFAULT,
             bytes_max: BYTES_MAX_DEFAULT,
             random_seed,

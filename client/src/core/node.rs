@@ -36,6 +36,8 @@ pub(super) struct Node {
     pub(super) address: SocketAddr,
     /// The seed address at which it answered, which may work where its own does not.
     pub(super) seed_address: Option<SocketAddr>,
+    /// It is in the client's own datacenter.
+    pub(super) is_near: bool,
     pub(super) health: Health,
     /// Why it last stopped being up, for errors.
     pub(super) trouble: Option<String>,
@@ -58,6 +60,7 @@ impl Node {
             id,
             address,
             seed_address: None,
+            is_near: true,
             health: Health::Up,
             trouble: None,
             shards: 1,

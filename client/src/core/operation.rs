@@ -5,13 +5,12 @@ use std::time::Duration;
 use ringkv_wire::message::{self, Admin, Query, Stamping};
 use ringkv_wire::state::Update;
 use ringkv_wire::{
-    Conflicts, DEFAULT_TABLE, Epoch, KeyRef, Kind, Level, NodeId, Row, Slice, Timestamp, frame,
-    set_table,
+    Conflicts, DEFAULT_TABLE, Epoch, KeyRef, Kind, Level, NodeId, Row, Slice, Table, TableId,
+    Timestamp, frame, set_table,
 };
 use smallvec::SmallVec;
 
 use super::Request;
-use super::topology::KnownTable;
 
 /// The id of an attempt's frame, which finds its operation without a search.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,8 +94,8 @@ pub(super) struct Operation<T> {
     pub(super) work: Work,
     /// `None` for the default table, to save an allocation.
     table: Option<Box<str>>,
-    /// The table's number of replicas, once its name is resolved.
-    pub(super) replicas: Option<u8>,
+    /// Set once its name is resolved.
+    pub(super) table_id: Option<TableId>,
     pub(super) refresh: Refresh,
     pub(super) deadline: Duration,
     /// The node to ask before any other.
@@ -134,7 +133,18 @@ impl Work {
         KeyRef::parse_prefix(self.body()).ok()
     }
 
-    pub(super) fn set_table(&mut self, table: KnownTable) {
+    /// `None` is its table's.
+    pub(super) fn level(&self) -> Option<Level> {
+        match self {
+            Self::Get { replica: Some(_), .. } => Some(Level::One),
+            Self::Get { level, .. }
+            | Self::Query { level, .. }
+            | Self::Write(Write { level, .. }) => *level,
+            Self::Locate(_) | Self::Describe | Self::Admin(_) => None,
+        }
+    }
+
+    pub(super) fn set_table(&mut self, table: &Table) {
         if let Self::Get { key, .. } | Self::Query { key, .. } = self {
             set_table(key, table.id);
         } else if let Self::Write(write) = self
@@ -148,7 +158,7 @@ impl Work {
         }
         // The node says what is wrong with a timestamp or a batch in such a table.
         if let Self::Write(write) = self
-            && table.conflicts != Conflicts::Lww
+            && table.spec.conflicts != Conflicts::Lww
             && write.stamping == Stamping::Fresh
             && write.row.view().kind() != Kind::Batch
         {
@@ -160,7 +170,7 @@ impl Work {
     pub(super) fn is_unrepeatable(&self) -> bool {
         matches!(self, Self::Write(Write { update: Some(_), .. }))
             || matches!(self, Self::Admin(admin)
-            if matches!(**admin, Admin::CreateTable(_) | Admin::DropTable { .. }))
+            if matches!(**admin, Admin::CreateTable(_) | Admin::DropTable { .. } | Admin::Order(_)))
     }
 
     /// It acts on the node asked, so no other will do.
@@ -192,7 +202,7 @@ impl<T> Operation<T> {
             tag,
             work,
             table: (table != DEFAULT_TABLE).then(|| table.into()),
-            replicas: None,
+            table_id: None,
             refresh,
             deadline,
             preferred,

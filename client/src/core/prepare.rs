@@ -79,6 +79,7 @@ impl<T> Core<T> {
                 TableSpec::new(name).validate().map_err(invalid)?;
                 admin(Admin::DropTable { name: name.into() })
             }
+            Request::Order(order) => admin(Admin::Order(order.clone())),
             Request::Flush(_) => admin(Admin::Flush),
             Request::Compact(_) => admin(Admin::Compact),
             Request::Repair(_) => admin(Admin::Repair),

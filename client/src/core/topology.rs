@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::mem;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringkv_wire::{Cluster, Conflicts, Ring, TableId};
+use ringkv_wire::{Cluster, Ring, Table, TableId};
 
 use super::node::{Health, Node};
 use super::{Core, Now};
@@ -13,32 +14,18 @@ use super::{Core, Now};
 pub(super) struct Topology {
     pub(super) cluster: Arc<Cluster>,
     pub(super) ring: Ring,
-    tables: BTreeMap<String, KnownTable>,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct KnownTable {
-    pub(super) id: TableId,
-    pub(super) replicas: u8,
-    pub(super) conflicts: Conflicts,
+    tables: BTreeMap<String, TableId>,
 }
 
 impl Topology {
     fn new(cluster: Cluster) -> Self {
-        let tables = cluster.tables.iter();
-        let tables = tables
-            .map(|t| {
-                (
-                    t.spec.name.clone(),
-                    KnownTable { id: t.id, replicas: t.spec.replicas, conflicts: t.spec.conflicts },
-                )
-            })
-            .collect();
+        let tables =
+            cluster.tables.iter().map(|table| (table.spec.name.clone(), table.id)).collect();
         Self { ring: Ring::new(&cluster), tables, cluster: Arc::new(cluster) }
     }
 
-    pub(super) fn table(&self, name: &str) -> Option<KnownTable> {
-        self.tables.get(name).copied()
+    pub(super) fn table(&self, name: &str) -> Option<&Table> {
+        self.cluster.table(*self.tables.get(name)?)
     }
 }
 
@@ -65,12 +52,29 @@ impl<T> Core<T> {
         for member in &cluster.members {
             let id = Some(member.id);
             let mut node = known.remove(&id).unwrap_or_else(|| Node::new(id, member.address));
-            node.address = member.address;
+            if mem::replace(&mut node.address, member.address) != member.address {
+                node.seed_address = None;
+            }
             self.nodes.push(node);
         }
         self.nodes.extend(seeds);
         for (index, node) in self.nodes.iter().enumerate() {
             node.links.iter().flatten().for_each(|&link| self.links[link].node = index);
+        }
+        if self.config.datacenter.is_none() {
+            let at =
+                |seed: &SocketAddr| cluster.members.iter().find(|member| member.address == *seed);
+            let answered =
+                self.links.iter().find_map(|(_, link)| cluster.member(link.welcome.as_ref()?.node));
+            let nearest = self.config.seeds.iter().find_map(at).or(answered);
+            self.config.datacenter = nearest.map(|member| member.placement.datacenter.clone());
+        }
+        for (node, member) in self.nodes.iter_mut().zip(&cluster.members) {
+            node.is_near = self
+                .config
+                .datacenter
+                .as_ref()
+                .is_none_or(|own| *own == member.placement.datacenter);
         }
         self.topology = Some(Topology::new(cluster));
         self.stir(now);

@@ -234,6 +234,7 @@ impl<E: Host> Shard<E> {
         self.purging.is_held_off.set(true);
         let moved = self.copy_live_rows(victims).await;
         self.purging.is_held_off.set(false);
+        self.notify();
         moved
     }
 

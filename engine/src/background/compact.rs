@@ -96,6 +96,9 @@ impl<E: Host> Shard<E> {
         let is_salvaging = || jobs.borrow().iter().any(|job| job.inputs.contains(&SALVAGE_RUN));
         let chore = &self.chores.compaction;
         let step = async |ticket| {
+            if self.releasing.takes_turn() {
+                return self.release_step().await.map(|()| 0);
+            }
             if ticket > chore.answered() && jobs.borrow().iter().all(|job| job.ticket == 0) {
                 let all = self.version.borrow().runs.iter().map(|run| run.id).collect();
                 jobs.replace(vec![Job::new(all, ticket)]);
@@ -125,6 +128,7 @@ impl<E: Host> Shard<E> {
             is_asked
                 || !jobs.borrow().is_empty()
                 || next().is_some()
+                || self.releasing.is_due()
                 || self.table_to_salvage().is_some()
         };
         self.serve(chore, is_due, step).await;

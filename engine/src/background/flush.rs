@@ -71,7 +71,7 @@ impl<E: Host> Shard<E> {
             for slot in step.drain(..) {
                 let row = slot.row.view();
                 let key = HashedKey { key: row.key(), hash: slot.hash };
-                if is_retired(key.key.table()) {
+                if is_retired(key.key) {
                     self.cache.remove_row(key);
                     continue;
                 }

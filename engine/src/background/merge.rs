@@ -7,15 +7,15 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use ringkv_wire::{Row, RowRef, TableId};
+use ringkv_wire::{Row, RowRef};
 use smallvec::SmallVec;
 
 use crate::damage::Damage;
 use crate::files::StoredFile;
-use crate::shard::Shard;
+use crate::shard::{KeyFilter, Shard};
 use crate::table::{Cursor, Entry, Start};
 use crate::values::{Pointer, value_damage};
-use crate::version::{Run, Version};
+use crate::version::Run;
 use crate::{Error, Host};
 
 /// A sweep moves on to the current version after so many keys or so long, since the files of the
@@ -27,7 +27,7 @@ const KEYS_PER_CLOCK_READ: usize = 16;
 pub(crate) struct Merge<'a, E: Host> {
     pub shard: &'a Shard<E>,
     values: Rc<BTreeMap<u64, Rc<StoredFile>>>,
-    is_retired: Rc<dyn Fn(TableId) -> bool>,
+    is_retired: KeyFilter,
     cursors: Vec<Cursor<'a, E>>,
     /// The cursors that are on the current key.
     current: SmallVec<[usize; 8]>,
@@ -42,13 +42,24 @@ impl<'a, E: Host> Merge<'a, E> {
         includes: impl Fn(&Run) -> bool,
         start: Start,
     ) -> Result<Self, Error> {
-        let Version { runs, values, .. } = &*shard.version();
+        let version = shard.version();
+        Self::over(shard, version.runs.iter().filter(|run| includes(run)), start).await
+    }
+
+    /// The runs' tables must be in the current version.
+    pub(super) async fn over(
+        shard: &'a Shard<E>,
+        runs: impl Iterator<Item = &Run>,
+        start: Start,
+    ) -> Result<Self, Error> {
+        // A filter that is lifted meanwhile still holds for these runs, and for no later ones.
+        let (values, is_retired) =
+            (shard.version().values.clone(), shard.is_retired.borrow().clone());
         let start = Rc::new(start);
         let mut cursors = Vec::new();
-        for run in runs.iter().filter(|run| includes(run)) {
+        for run in runs {
             cursors.push(Cursor::open(shard, run, start.clone()).await?);
         }
-        let (values, is_retired) = (values.clone(), shard.is_retired.borrow().clone());
         Ok(Self {
             shard,
             values,
@@ -93,7 +104,7 @@ impl<'a, E: Host> Merge<'a, E> {
             let mut best: Option<(usize, Entry<'_>)> = None;
             for &at in &self.current {
                 let entry = self.cursors[at].entry();
-                if (self.is_retired)(entry.key().table()) {
+                if (self.is_retired)(entry.key()) {
                     self.shard.cache.remove_row(self.shard.cache.hashed(entry.key()));
                     break;
                 }

@@ -10,6 +10,7 @@ mod flush;
 mod merge;
 mod pressure;
 mod purge;
+mod release;
 mod scrub;
 mod space;
 
@@ -20,6 +21,7 @@ use ringkv_env::Class;
 pub(crate) use self::chore::Chores;
 pub(crate) use self::merge::Merge;
 pub(crate) use self::purge::Purging;
+pub(crate) use self::release::Releasing;
 use crate::Host;
 use crate::shard::Shard;
 

@@ -159,13 +159,13 @@ fn a_retired_table_gives_its_space_back() {
     let rig = Rig::new(1);
     rig.run(async |node| {
         node.populate().await;
-        node.engine().retire_tables(|table| table == TableId(1));
+        node.engine().retire(|table| table == TableId(1), |_| false);
         node.compact().await;
         node.model.borrow_mut().retain(|key, _| key % 2 == 0);
         for key in 0..65 {
             assert_eq!(node.read(key).await.unwrap().is_some(), key % 2 == 0);
         }
-        node.engine().retire_tables(|_| true);
+        node.engine().retire(|_| true, |_| false);
         node.compact().await;
         assert!(node.engine().is_empty());
         node.close().await;

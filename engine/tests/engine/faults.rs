@@ -69,7 +69,7 @@ fn a_recycled_segment_does_not_replay_its_earlier_life() {
         node.fill(2..5, SMALL, 1).await;
         node.send(1, crate::rig::row(1, 5, Some(&marker))).await.unwrap();
         let first = files(&node.drive, "log").remove(0);
-        node.engine().retire_tables(|table| table.0 == 1);
+        node.engine().retire(|table| table.0 == 1, |_| false);
         node.model.borrow_mut().retain(|key, _| key % 2 == 0);
         node.flush().await;
         let is_reused = |path| {

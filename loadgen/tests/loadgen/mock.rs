@@ -11,7 +11,7 @@ use ringkv_wire::frame::{self, Decoded, Head};
 use ringkv_wire::handshake::{self, Greeting, Hello, PREAMBLE, Welcome};
 use ringkv_wire::limits::FRAME_BYTES_MAX;
 use ringkv_wire::message::{Answer, Failure, FailureKind, Operation, Reply, Request};
-use ringkv_wire::{Cluster, ClusterId, KeyRef, Member, NodeId, Ownership, RowFields, RowRef};
+use ringkv_wire::{Cluster, ClusterId, KeyRef, Member, NodeId, RowFields, RowRef};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Protocol {
@@ -164,14 +164,8 @@ impl Connection {
     }
 
     fn serve_ringkv(mut self, address: SocketAddr) -> io::Result<()> {
-        let (node, ownership) = (NodeId(1), Ownership::Member);
-        let member = Member {
-            id: node,
-            address,
-            peer_address: address,
-            ownership,
-            placement: Default::default(),
-        };
+        let node = NodeId(1);
+        let member = Member::new(node, address, address);
         let cluster = Cluster::found(ClusterId(1), member);
         let epoch = cluster.epoch;
         assert_eq!(self.read(PREAMBLE.len())?, PREAMBLE);

@@ -26,6 +26,14 @@ fn above(address: SocketAddr, offset: u16) -> Result<SocketAddr, NodeError> {
     Ok(SocketAddr::new(address.ip(), port))
 }
 
+impl Listen {
+    /// The client and peer addresses that a new node would give its cluster.
+    pub fn advertised(&self) -> Result<(SocketAddr, SocketAddr), NodeError> {
+        Addresses::resolve(self, None)
+            .map(|addresses| (addresses.advertise, addresses.peer_advertise))
+    }
+}
+
 impl Addresses {
     /// The last run's choices hold for as long as what they were chosen with is unchanged.
     pub(super) fn resolve(given: &Listen, last: Option<Self>) -> Result<Self, NodeError> {

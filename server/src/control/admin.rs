@@ -4,8 +4,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ringkv_env::Env;
-use ringkv_wire::DEFAULT_TABLE;
 use ringkv_wire::message::{Admin, Answer, Failure};
+use ringkv_wire::peer::{ControlReply, ControlRequest};
+use ringkv_wire::{DEFAULT_TABLE, Level, NodeId, Order};
 
 use super::Control;
 use super::change::Change;
@@ -18,11 +19,40 @@ impl<E: Env> Control<E> {
             Admin::Status => return Answer::Status(Box::new(self.status().await)),
             Admin::CreateTable(spec) => self.propose(&Change::CreateTable(spec), deadline).await,
             Admin::DropTable { name } => self.drop_table(&name, deadline).await,
+            Admin::Order(order) => self.obey(order, deadline).await,
             Admin::Flush => self.shards.work(Duty::Flush).await.map(drop).map_err(Into::into),
             Admin::Compact => self.shards.work(Duty::Compact).await.map(drop).map_err(Into::into),
             Admin::Repair => return Answer::Repaired(Box::new(self.repair_own_share().await)),
         };
         outcome.map_or_else(Answer::from, |()| Answer::Done)
+    }
+
+    async fn obey(self: &Rc<Self>, order: Order, deadline: Duration) -> Result<(), Failure> {
+        if let Order::Remove { node, force } = order {
+            self.require_dead(node).await?;
+            if force && !self.reaches_majority().await {
+                return self.decree(&Change::Order(order)).await;
+            }
+        }
+        self.propose(&Change::Order(order), deadline).await
+    }
+
+    async fn reaches_majority(self: &Rc<Self>) -> bool {
+        let answered = self.compare_epochs(self.view().cluster.full_members()).await;
+        answered >= Level::Quorum.needed(self.view().cluster.full_members().count())
+    }
+
+    /// A full member that can hand over its rows must do so.
+    pub(super) async fn require_dead(self: &Rc<Self>, node: NodeId) -> Result<(), Failure> {
+        let view = self.view();
+        let member = view.cluster.full_members().filter(|member| member.id == node);
+        match self.ask_all(member, &ControlRequest::Compare(view.cluster.epoch)).recv().await {
+            Ok((member, ControlReply::At(_) | ControlReply::Decided(_))) => Err(invalid(format!(
+                "{} is running, and only a dead node is removed or replaced; use `ringkv node drain`, or stop it first",
+                member.address
+            ))),
+            _ => Ok(()),
+        }
     }
 
     async fn drop_table(self: &Rc<Self>, name: &str, deadline: Duration) -> Result<(), Failure> {

@@ -2,24 +2,25 @@
 
 use ringkv_wire::limits::TABLES_MAX;
 use ringkv_wire::message::Failure;
-use ringkv_wire::{Cluster, Epoch, Member, NodeId, Ownership, Table, TableId, TableSpec};
+use ringkv_wire::{Cluster, Epoch, Member, Move, NodeId, Order, Table, TableId, TableSpec};
 
-use crate::error::{invalid, unavailable};
+use crate::error::{changed, invalid};
 
 #[derive(Clone, Debug)]
 pub(super) enum Change {
     CreateTable(TableSpec),
     DropTable(TableId),
-    /// Makes a node JOINING, which stops every empty shard from serving.
-    Admit(Member),
-    /// Makes the joiner a member, if the cluster is still in the epoch that was seen to be empty.
-    Promote {
-        joiner: NodeId,
-        seen_empty_in: Epoch,
+    Order(Order),
+    /// Makes a node JOINING, and queues its move.
+    Admit {
+        joiner: Member,
+        replaces: Option<NodeId>,
     },
-    Dismiss {
-        joiner: NodeId,
-    },
+    /// Gives a member the addresses of this one.
+    Readdress(Member),
+    Start(Move),
+    /// Ends the moves of this placement.
+    Finish(Epoch),
 }
 
 impl Change {
@@ -39,29 +40,39 @@ impl Change {
                         "a cluster has at most {TABLES_MAX} tables; drop one"
                     )));
                 }
-                next.tables.push(Table { id: current.next_table_id, spec: spec.clone() });
+                let spec = current.resolve(spec).map_err(invalid)?;
+                next.tables.push(Table { id: current.next_table_id, spec });
                 next.next_table_id.0 += 1;
             }
-            Self::DropTable(id) => next.tables.retain(|table| table.id != *id),
-            Self::Admit(joiner) => {
-                if current.joiner().is_some() || current.member(joiner.id).is_some() {
-                    return Err(unavailable("another join is under way"));
+            Self::DropTable(id) => {
+                next.tables.retain(|table| table.id != *id);
+                next.cancel(|step| step.table() == Some(*id));
+            }
+            Self::Order(order) => next.obey(order).map_err(invalid)?,
+            Self::Admit { joiner, replaces } => next.admit(joiner, *replaces).map_err(invalid)?,
+            Self::Readdress(moved) => {
+                require_free_address(current, moved).map_err(invalid)?;
+                for member in next.members.iter_mut().filter(|member| member.id == moved.id) {
+                    (member.address, member.peer_address) = (moved.address, moved.peer_address);
                 }
-                check_joiner(current, joiner)?;
-                next.members.push(Member { ownership: Ownership::Joining, ..joiner.clone() });
             }
-            Self::Promote { joiner, seen_empty_in } => {
-                let member = next.members.iter_mut().find(|member| member.id == *joiner);
-                let member = member.filter(|_| current.epoch == *seen_empty_in);
-                member.ok_or_else(|| unavailable("the cluster changed meanwhile"))?.ownership =
-                    Ownership::Member;
-                next.placement_epoch = next.epoch;
+            Self::Start(step) => {
+                // A move may be waiting for the very node that this one replaces.
+                if !current.moving.is_empty() && step.casualty().is_none() {
+                    return Err(changed());
+                }
+                next.moving.extend(next.queued.extract_if(.., |other| other == step));
             }
-            Self::Dismiss { joiner } => {
-                next.members.retain(|member| {
-                    member.id != *joiner || member.ownership != Ownership::Joining
-                });
+            Self::Finish(placement_epoch) if *placement_epoch == current.placement_epoch => {
+                next.finish_moves()
             }
+            Self::Finish(_) => return Err(changed()),
+        }
+        // Plans and units name members by their places in the list.
+        let keeps_places =
+            current.members.iter().zip(&next.members).filter(|(a, b)| a.id == b.id).count();
+        if next.moving != current.moving || keeps_places < current.members.len() {
+            next.placement_epoch = next.epoch;
         }
         Ok(next)
     }
@@ -69,34 +80,23 @@ impl Change {
     /// Whether `cluster` already is as this change would make it.
     pub(super) fn holds_in(&self, cluster: &Cluster) -> bool {
         match self {
-            Self::CreateTable(spec) => cluster.tables.iter().any(|table| table.spec == *spec),
-            Self::DropTable(id) => cluster.table(*id).is_none(),
-            Self::Admit(joiner) => cluster.member(joiner.id).is_some(),
-            Self::Promote { joiner, .. } => {
-                cluster.full_members().any(|member| member.id == *joiner)
-            }
-            Self::Dismiss { joiner } => cluster.joiner().is_none_or(|member| member.id != *joiner),
+            Self::CreateTable(spec) => cluster
+                .resolve(spec)
+                .is_ok_and(|spec| cluster.tables.iter().any(|table| table.spec == spec)),
+            Self::Start(step) => !cluster.queued.contains(step),
+            Self::Finish(placement_epoch) => *placement_epoch != cluster.placement_epoch,
+            _ => self
+                .apply(cluster)
+                .is_ok_and(|next| Cluster { epoch: cluster.epoch, ..next } == *cluster),
         }
     }
 }
 
-pub(super) fn check_joiner(cluster: &Cluster, joiner: &Member) -> Result<(), Failure> {
-    // One that stood out would be a rack of its own, and get a copy of every row.
-    let has_racks = cluster.full_members().any(|member| member.placement.rack.is_some());
-    if has_racks != joiner.placement.rack.is_some() {
-        return Err(invalid(match has_racks {
-            true => "its nodes have racks; give this one's with --rack",
-            false => "its nodes have no racks; leave out --rack, or found the cluster with one",
-        }));
-    }
-    let clashes = |member: &&Member| {
-        member.id != joiner.id
-            && (member.address == joiner.address || member.peer_address == joiner.peer_address)
-    };
-    cluster.full_members().find(clashes).map_or(Ok(()), |member| {
-        Err(invalid(format!(
-            "{} is the address of member {}, and an empty directory is a new node; start that member with its own directory, or pick another --listen address",
+pub(super) fn require_free_address(cluster: &Cluster, node: &Member) -> Result<(), String> {
+    cluster.neighbours_of(node).next().map_or(Ok(()), |member| {
+        Err(format!(
+            "{} is the address of member {}; pick another with --listen",
             member.address, member.id
-        )))
+        ))
     })
 }

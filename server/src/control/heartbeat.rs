@@ -51,6 +51,10 @@ impl<E: Env> Control<E> {
         if let Ok(ControlReply::Gossip(theirs)) = reply {
             self.clocks.borrow_mut().record(member.id, theirs.clock, asked_at, self.env.now());
             self.absorb(&theirs);
+            // It may know no other member that is up.
+            if theirs.epoch != self.view().cluster.epoch {
+                self.compare_epochs([&member].into_iter()).await;
+            }
         }
     }
 
@@ -61,10 +65,6 @@ impl<E: Env> Control<E> {
     pub(super) fn absorb(&self, rumours: &Rumours) {
         self.gossip.borrow_mut().absorb(rumours, self.env.now());
         self.gossiped.notify();
-        // The one that is behind will hear of it too.
-        if rumours.epoch > self.view().cluster.epoch {
-            self.notice_other_epoch();
-        }
     }
 
     fn healths(&self) -> Vec<(NodeId, Health)> {

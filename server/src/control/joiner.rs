@@ -1,32 +1,32 @@
-//! A new node's side of a join. It holds no data and serves nobody until it is a full member.
+//! A new node's side of a join. It holds no data and serves nobody until it has been admitted.
 
 use std::cell::Cell;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use ringkv_env::Env;
 use ringkv_wire::message::{Answer, FailureKind, Operation, Reply, Request};
 use ringkv_wire::peer::{ControlReply, ControlRequest};
-use ringkv_wire::{Cluster, Epoch, NodeId};
+use ringkv_wire::{Cluster, Epoch, Member, Move, NodeId};
 
-use super::calls::Calls;
-use super::state::{StateFile, as_member};
+use super::calls::{CALL_TIMEOUT, Calls};
+use super::state::{State, StateFile};
 use crate::transport::{Identity, TransportError, dial_client, dial_peer};
 use crate::{Join, NodeError};
 
 /// The node that was named may be starting at the same moment.
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(10);
-/// Other joiners may be ahead in line.
+/// Other changes may be ahead in line.
 const JOIN_TIMEOUT: Duration = Duration::from_secs(60);
-/// Short, because a sponsor that dies may leave this node a member that others wait for.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(4);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-/// Learns the cluster that the `--join` address belongs to, and checks the secret against it.
+/// Learns the cluster and the member that the `--join` address belongs to, and checks the secret against it.
 pub(super) async fn discover<E: Env>(
     env: &E,
     node: NodeId,
     join: &Join,
-) -> Result<Cluster, NodeError> {
+) -> Result<(Cluster, Member), NodeError> {
     let deadline = env.now() + DISCOVERY_TIMEOUT;
     let attempt = async || {
         let (mut connection, welcome) = dial_client(env, join.address).await?;
@@ -37,9 +37,9 @@ pub(super) async fn discover<E: Env>(
             return Err(TransportError::Closed);
         };
         let identity = Identity { cluster: cluster.id, node, secret: join.secret.clone() };
-        let member = cluster.member(welcome.node).ok_or(TransportError::Closed)?;
-        dial_peer(env, &identity, member, None).await?;
-        Ok(*cluster)
+        let member = cluster.member(welcome.node).ok_or(TransportError::Closed)?.clone();
+        dial_peer(env, &identity, &member, None).await?;
+        Ok((*cluster, member))
     };
     loop {
         match env
@@ -47,7 +47,7 @@ pub(super) async fn discover<E: Env>(
             .await
             .unwrap_or(Err(TransportError::TimedOut))
         {
-            Ok(cluster) => return Ok(cluster),
+            Ok(found) => return Ok(found),
             Err(TransportError::Io(_) | TransportError::Closed | TransportError::TimedOut)
                 if env.now() + 2 * RETRY_PAUSE < deadline =>
             {
@@ -65,6 +65,38 @@ pub(super) async fn discover<E: Env>(
     }
 }
 
+/// For a joiner that restarts. If its join was aborted meanwhile, it may hold rows whose deletes
+/// have been purged since, so it becomes a new node with nothing.
+pub(super) async fn renew_if_aborted<E: Env>(env: &E, mut state: State) -> State {
+    let node = state.node;
+    let join = state.cluster.moves().find(|step| step.joiner() == Some(node));
+    if let Some(&Move::Join { replaces, .. }) = join {
+        let (calls, request) = (
+            Calls::new(env.clone(), state.identity()),
+            ControlRequest::Compare(state.cluster.epoch),
+        );
+        let ask = async |member| calls.call(member, &request, CALL_TIMEOUT, &Cell::default()).await;
+        let newer =
+            join_all(state.cluster.full_members().map(ask)).await.into_iter().find_map(|reply| {
+                match reply {
+                    Ok(ControlReply::Decided(cluster)) if cluster.member(node).is_none() => {
+                        Some(cluster)
+                    }
+                    _ => None,
+                }
+            });
+        state.replaces = replaces;
+        newer.into_iter().for_each(|cluster| state.enter(cluster));
+    }
+    if !state.has_storage || state.cluster.member(node).is_some() || state.cluster.is_removed(node)
+    {
+        return state;
+    }
+    let replaces = state.replaces.filter(|&old| !state.cluster.is_removed(old));
+    let (moved, release) = Default::default();
+    State { node: NodeId(env.random()), has_storage: false, replaces, moved, release, ..state }
+}
+
 /// Asks one member after another. The state is stored first, so a crash resumes here as the same node.
 pub(super) async fn join<E: Env>(
     env: &E,
@@ -72,13 +104,17 @@ pub(super) async fn join<E: Env>(
     state: &StateFile<E>,
 ) -> Result<(), NodeError> {
     let known = state.get().clone();
-    let request = ControlRequest::Join(as_member(known.node, &known.addresses, &known.placement));
+    let request = ControlRequest::Join { joiner: known.as_member(), replaces: known.replaces };
     let deadline = env.now() + JOIN_TIMEOUT;
 
     for sponsor in known.cluster.full_members().collect::<Vec<_>>().into_iter().cycle() {
         let cause = match calls.call(sponsor, &request, ATTEMPT_TIMEOUT, &Cell::default()).await {
-            Ok(ControlReply::Decided(cluster)) => {
-                return state.update(|state| state.enter(cluster)).await;
+            Ok(ControlReply::Admitted(cluster, closed)) => {
+                let admitted = state.update(|state| {
+                    state.ledger.floors.closed = closed;
+                    state.enter(cluster);
+                });
+                return admitted.await;
             }
             Ok(ControlReply::Failed(failure)) if failure.kind == FailureKind::Invalid => {
                 state.remove().await?;

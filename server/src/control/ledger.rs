@@ -1,19 +1,17 @@
 //! What a node must remember of repairs across restarts.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use ringkv_wire::repair::SafePoint;
 use ringkv_wire::{NodeId, Timestamp, UnitId};
 
 use crate::floors::Floors;
-use crate::view::View;
 
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub(super) struct Ledger {
-    /// When the node was made, from which its first routine repair is timed.
+    /// From when a unit with no record is timed.
     pub(super) since: Timestamp,
-    pub(super) closed: Timestamp,
+    pub(super) floors: Floors,
     /// For this node's units in the current placement.
     pub(super) units: BTreeMap<UnitId, Record>,
     /// It may lack writes that no hint will bring.
@@ -30,8 +28,11 @@ pub(super) struct Record {
 }
 
 impl Ledger {
-    pub(super) fn floors(&self, view: Arc<View>) -> Arc<Floors> {
-        let safe_points = self.units.iter().map(|(&unit, record)| (unit, record.safe_point));
-        Arc::new(Floors { closed: self.closed, view, safe_points: safe_points.collect() })
+    /// For a new placement, whose units are as due as the most due of the node's `old` ones.
+    pub(super) fn forget_units(&mut self, old: &[UnitId]) {
+        let compared_at =
+            |unit| self.units.get(unit).map_or(self.since, |record| record.compared_at);
+        self.since = old.iter().map(compared_at).min().unwrap_or(self.since);
+        self.units.clear();
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use ringkv_env::{Budget, Env, Listener, Permit, Socket};
 use ringkv_wire::handshake::{Purpose, Welcome};
 use ringkv_wire::limits::FRAME_BYTES_MAX;
-use ringkv_wire::peer::ControlRequest;
+use ringkv_wire::peer::{ControlReply, ControlRequest};
 
 use super::Control;
 use super::addresses::Addresses;
@@ -123,7 +123,9 @@ impl<E: Env> Control<E> {
         while let Ok(request) = connection.receive(FRAME_BYTES_MAX).await {
             connection.reader.release();
             let reply = match request {
-                ControlRequest::Join(joiner) => self.sponsor(joiner).await,
+                ControlRequest::Join { joiner, replaces } => {
+                    self.sponsor(joiner, replaces).await.unwrap_or_else(ControlReply::Failed)
+                }
                 request => self.answer(request).await,
             };
             send_frame(&connection.socket, 0, &reply, &[]);

@@ -2,8 +2,8 @@
 //!
 //! `startup` brings the node to the point of being a member. `listeners` then greets connections
 //! and hands them to shards. `voter` and `proposer` are the two halves of Paxos, which `change`,
-//! `sponsor` and `admin` use. `heartbeat` says who is up, and `repair` compares replicas. All reach
-//! shards only through `shards`, and peers through `requests` and `calls`.
+//! `sponsor` and `admin` use. `heartbeat` says who is up, `repair` compares replicas, `moves` fills
+//! new ones, and `presence` sees the node in and out. All reach shards only through `shards`, and peers through `requests` and `calls`.
 
 mod addresses;
 mod admin;
@@ -13,6 +13,8 @@ mod heartbeat;
 mod joiner;
 mod ledger;
 mod listeners;
+mod moves;
+mod presence;
 mod proposer;
 mod repair;
 mod requests;
@@ -35,6 +37,7 @@ use ringkv_env::{Budget, Class, Env, Net, Signal, Tasks};
 use ringkv_wire::{Cluster, NodeId};
 
 use self::calls::Calls;
+use self::moves::Moves;
 use self::repair::Repairs;
 use self::shards::Shards;
 pub use self::state::STATE_FILE;
@@ -55,7 +58,7 @@ pub struct ControlCore<E: Net> {
     pub(crate) stopped: Receiver<()>,
 }
 
-/// A node that serves.
+/// A full member that serves.
 #[derive(Clone, Copy, Debug)]
 pub struct Ready {
     pub node: NodeId,
@@ -75,9 +78,10 @@ struct Control<E: Env> {
     tasks: Tasks,
     /// Held for a vote or a new epoch, from reading the state until it is stored and installed.
     voting: Budget,
-    /// This node proposes one change at a time, and sponsors one joiner at a time.
+    /// For each new view.
+    installed: Signal,
+    /// This node proposes one change at a time.
     proposing: Budget,
-    sponsoring: Budget,
     epochs_differ: Cell<bool>,
     upkeep_due: Signal,
     gossip: RefCell<Gossip>,
@@ -86,10 +90,11 @@ struct Control<E: Env> {
     /// As the shards last gave them. `missed` gathers until those nodes have been told.
     needs: RefCell<Needs>,
     repairs: Repairs,
+    moves: Moves,
 }
 
 impl<E: Env> ControlCore<E> {
-    /// Runs the node until it is stopped or fails to start, and ends its shards either way.
+    /// Runs the node until it is stopped, leaves its cluster or fails to start, and ends its shards either way.
     /// `publish_secret` is called before the node accepts its first connection.
     pub async fn run(
         self,
@@ -109,9 +114,13 @@ impl<E: Env> ControlCore<E> {
             control.spawn(control.clone().keep_gossiping());
             control.spawn(control.clone().keep_pulsing());
             control.start_repairs();
-            let _ = announce.try_send(ready);
-            control.read_mail(&inbox).await;
-            Ok(())
+            control.start_moves();
+            control.spawn(control.clone().arrive(announce.clone(), ready));
+            let mail = async {
+                control.read_mail(&inbox).await;
+                Ok(())
+            };
+            futures_lite::future::or(control.depart(), mail).await
         };
         let stop = async {
             let _ = env.cross_core(stopped.recv()).await;

@@ -9,16 +9,21 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ringkv_env::Env;
+use ringkv_wire::limits::TABLES_MAX;
 use ringkv_wire::message::Failure;
 use ringkv_wire::peer::{Ballot, ControlReply, ControlRequest, Proposal};
-use ringkv_wire::{Cluster, Level};
+use ringkv_wire::{Cluster, Level, Member};
 
 use super::Control;
 use super::change::Change;
+use crate::NodeError;
 use crate::error::{unavailable, unknown};
 
 /// Rival proposers wait a random time below this, so that one of them gets through.
 const BACKOFF_MICROS_MAX: u64 = 50_000;
+const DECREE_JUMP: u64 = 100_000;
+/// For a change that no client is waiting for.
+pub(super) const STEP_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Why a phase did not get its majority.
 enum Setback {
@@ -68,10 +73,7 @@ impl<E: Env> Control<E> {
                     continue;
                 }
             };
-            let told =
-                self.ask_all(current.full_members(), &ControlRequest::Learn(decided.clone()));
-            while told.recv().await.is_ok() {}
-            if let Err(error) = self.learn(decided).await {
+            if let Err(error) = self.announce(&current, decided).await {
                 break unavailable(error.to_string());
             }
         };
@@ -79,6 +81,34 @@ impl<E: Env> Control<E> {
             Some(_) => unknown(format!("the change may yet take effect: {failure}")),
             None => failure,
         })
+    }
+
+    /// For when a majority is gone for good. The epoch jumps past any that the lost members can have
+    /// decided, and so do the ids of tables.
+    pub(super) async fn decree(self: &Rc<Self>, change: &Change) -> Result<(), Failure> {
+        let _turn = self.proposing.take(1).await;
+        let current = self.cluster();
+        let mut next = change.apply(&current)?;
+        next.epoch.0 += DECREE_JUMP + self.env.random() % DECREE_JUMP;
+        next.placement_epoch = next.epoch;
+        next.next_table_id.0 += TABLES_MAX as u32;
+        Ok(self.announce(&current, next).await?)
+    }
+
+    /// Only members that vote and are up are waited for.
+    async fn announce(
+        self: &Rc<Self>,
+        current: &Cluster,
+        decided: Cluster,
+    ) -> Result<(), NodeError> {
+        let is_awaited = |member: &&Member| {
+            self.is_up(member.id) && current.full_members().any(|it| it.id == member.id)
+        };
+        let lesson = ControlRequest::Learn(decided.clone());
+        self.ask_all(current.members.iter().filter(|member| !is_awaited(member)), &lesson);
+        let told = self.ask_all(current.members.iter().filter(is_awaited), &lesson);
+        while told.recv().await.is_ok() {}
+        self.learn(decided).await
     }
 
     /// Both phases for the epoch after `current`. What is decided may be another's proposal.

@@ -82,7 +82,8 @@ impl<E: Env> Control<E> {
             }
             ControlRequest::Prepare { current, ballot } => self.promise(current, ballot).await?,
             ControlRequest::Accept(proposal) => self.accept_proposal(proposal).await?,
-            ControlRequest::Join(_) => return Err(invalid("a member cannot join")),
+            ControlRequest::Share => ControlReply::Share(self.share().await?),
+            ControlRequest::Join { .. } => return Err(invalid("a member cannot join")),
             ControlRequest::Report => ControlReply::Report(self.report().await?),
             ControlRequest::Gossip(rumours) => {
                 self.absorb(&rumours);
@@ -95,6 +96,12 @@ impl<E: Env> Control<E> {
             ControlRequest::Close(time) => ControlReply::Closed(self.close(time).await?),
             ControlRequest::Repair(scope, request) => {
                 ControlReply::Repair(self.serve_repair(scope, request).await?)
+            }
+            ControlRequest::SafePoint(placement_epoch) => {
+                ControlReply::SafePoint(self.lowest_safe_point(placement_epoch)?)
+            }
+            ControlRequest::Floor(safe_point) => {
+                self.adopt_floor(safe_point).await.map(|()| ControlReply::Noted)?
             }
             ControlRequest::Finished(finished) => {
                 self.record(finished).await.map(|()| ControlReply::Noted)?

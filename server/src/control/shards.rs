@@ -96,7 +96,6 @@ impl<E: Env> Shards<E> {
         reports?.into_iter().reduce(|sum, shard| NodeReport {
             epoch: sum.epoch.min(shard.epoch),
             shards: sum.shards + shard.shards,
-            holds_data: sum.holds_data || shard.holds_data,
             disk_bytes: sum.disk_bytes + shard.disk_bytes,
             memtable_bytes: sum.memtable_bytes + shard.memtable_bytes,
             sstables: sum.sstables + shard.sstables,

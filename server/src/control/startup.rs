@@ -11,21 +11,25 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use ringkv_env::{Budget, Env, Signal, Tasks};
-use ringkv_wire::{Cluster, ClusterId, NodeId, Placement, Timestamp};
+use ringkv_wire::peer::ControlRequest;
+use ringkv_wire::{Cluster, ClusterId, Member, NodeId, Placement, Timestamp};
 
 use super::addresses::Addresses;
-use super::calls::Calls;
+use super::calls::{CALL_TIMEOUT, Calls};
+use super::change::require_free_address;
 use super::ledger::Ledger;
 use super::listeners::Listeners;
+use super::moves::Moves;
 use super::repair::Repairs;
 use super::shards::Shards;
-use super::state::{self, State, StateFile, Vote, as_member};
+use super::state::{self, State, StateFile, as_member};
 use super::{Control, Ready, joiner};
 use crate::clocks::Clocks;
 use crate::gossip::Gossip;
 use crate::mail::{HINTS_DIR, Needs, Opening};
-use crate::view::View;
+use crate::transport::dial_peer;
 use crate::{Config, NodeError, Secret};
 
 const STORAGE_DIR: &str = "data";
@@ -45,27 +49,34 @@ pub(super) async fn start<E: Env>(
     check_nothing_is_missing(env, &config.dir, stored.as_ref()).await?;
     let listeners = Listeners::bind(env, &addresses).await?;
 
-    let placement =
-        config.placement(stored.as_ref().map(|state| state.placement.clone()).unwrap_or_default());
-    let is_stored = stored
-        .as_ref()
-        .is_some_and(|state| state.addresses == addresses && state.placement == placement);
-    let state = match stored {
-        Some(state) => moved_to(addresses, placement, state)?,
-        None => new_state(env, config, addresses, placement).await?,
+    let state = match stored.clone() {
+        Some(state) => {
+            joiner::renew_if_aborted(env, moved_to(env, config, addresses, state).await?).await
+        }
+        None => new_state(env, config, addresses).await?,
     };
+    let is_stored = stored
+        .is_some_and(|was| (was.as_member(), was.addresses) == (state.as_member(), addresses));
     let identity = state.identity();
     let calls = Calls::new(env.clone(), identity.clone());
-    let state = StateFile::create(env.clone(), &config.dir, state, is_stored).await?;
-    if !state.get().is_full_member() {
-        joiner::join(env, &calls, &state).await?;
+    if state.cluster.is_removed(state.node) {
+        // It may have stopped before it had told anyone of the epoch in which it left.
+        let lesson = ControlRequest::Learn(state.cluster.clone());
+        let tell = async |member| calls.call(member, &lesson, CALL_TIMEOUT, &Cell::default()).await;
+        join_all(state.cluster.full_members().map(tell)).await;
+        return Err(NodeError::Removed);
     }
-    publish_secret(&identity.secret).map_err(in_file(&config.dir))?;
-
+    let state = StateFile::create(env.clone(), &config.dir, state, is_stored).await?;
     let (storage, hints) = (config.dir.join(STORAGE_DIR), config.dir.join(HINTS_DIR));
     for dir in [&storage, &hints] {
         env.create_dir(dir).await.map_err(in_file(dir))?;
     }
+    if state.get().cluster.member(identity.node).is_none() {
+        ringkv_engine::erase_shards(env, &storage).await?;
+        joiner::join(env, &calls, &state).await?;
+    }
+    publish_secret(&identity.secret).map_err(in_file(&config.dir))?;
+
     let hint_files = env.list(&hints).await.map_err(in_file(&hints))?;
     env.sync_dir(&config.dir).await.map_err(in_file(&config.dir))?;
     let homes = ringkv_engine::prepare_shards(env, &storage, config.shards, &config.engine).await?;
@@ -73,17 +84,18 @@ pub(super) async fn start<E: Env>(
     if !is_restart {
         state.update(|state| state.has_storage = true).await?;
     }
-    let view = Arc::new(View::new(state.get().cluster.clone()));
+    let view = Arc::new(state.get().view());
     let http_address = addresses.http;
-    let floors = state.get().ledger.floors(view.clone());
+    let floors = state.get().ledger.floors;
     let is_back = is_restart && view.cluster.members.len() > 1;
     let clocks = |until| Clocks::new(config.max_clock_skew, is_back.then_some(until));
     let opening = |(index, home)| {
         let share = hint_files.iter().skip(index).step_by(config.shards.into());
-        let (identity, floors) = (identity.clone(), floors.clone());
+        let (identity, view) = (identity.clone(), view.clone());
         Opening {
             home,
             identity,
+            view,
             floors,
             clocks: clocks(Duration::MAX),
             hint_files: share.cloned().collect(),
@@ -93,6 +105,7 @@ pub(super) async fn start<E: Env>(
     let follows_crash = shards.open(homes.into_iter().enumerate().map(opening)).await?;
 
     let Ledger { is_behind, untold, .. } = state.get().ledger.clone();
+    let moved = state.get().moved.clone();
     let ready = Ready { node: identity.node, address: addresses.advertise, http_address };
     let control = Control {
         env: env.clone(),
@@ -101,14 +114,15 @@ pub(super) async fn start<E: Env>(
         tasks: tasks.clone(),
         voting: Budget::new(1),
         proposing: Budget::new(1),
-        sponsoring: Budget::new(1),
-        epochs_differ: Cell::new(true),
+        installed: Signal::default(),
+        epochs_differ: Cell::new(false),
         upkeep_due: Signal::default(),
         gossip: Gossip::new(identity.node, &view.cluster, is_restart, env.now()).into(),
         gossiped: Signal::default(),
         clocks: clocks(env.now() + FIRST_READING_WAIT).into(),
         needs: Needs { missed: untold, ..Needs::default() }.into(),
         repairs: Repairs::new(config, is_behind || follows_crash),
+        moves: Moves::new(moved),
         view: RefCell::new(view),
         identity,
         state,
@@ -143,50 +157,74 @@ async fn new_state<E: Env>(
     env: &E,
     config: &Config,
     addresses: Addresses,
-    placement: Placement,
 ) -> Result<State, NodeError> {
     let node = NodeId(env.random());
-    let (cluster, secret) = match &config.join {
-        Some(join) => (joiner::discover(env, node, join).await?, join.secret.clone()),
+    let (cluster, secret, placement, replaces) = match &config.join {
+        Some(join) => {
+            let (cluster, contact) = joiner::discover(env, node, join).await?;
+            let (placement, replaces) =
+                config.place_in(&cluster, &contact).map_err(NodeError::Join)?;
+            (cluster, join.secret.clone(), placement, replaces)
+        }
         None => {
+            let placement = config.placement(Placement::default());
             let founder = as_member(node, &addresses, &placement);
-            (Cluster::found(ClusterId(env.random()), founder), Secret::generate(env))
+            (
+                Cluster::found(ClusterId(env.random()), founder),
+                Secret::generate(env),
+                placement,
+                None,
+            )
         }
     };
     let ledger = Ledger { since: Timestamp(env.wall_micros()), ..Ledger::default() };
+    let (has_storage, vote, moved, release) = Default::default();
     Ok(State {
         node,
         secret,
         addresses,
         placement,
-        has_storage: false,
+        has_storage,
         cluster,
-        vote: Vote::default(),
+        vote,
         ledger,
+        replaces,
+        moved,
+        release,
     })
 }
 
-/// Only a node that is alone may change what the cluster knows of it. It is then the whole
-/// majority, and decides the next epoch by itself.
-fn moved_to(
+/// New addresses are proposed to the cluster once the node runs. A new rack or weight would move
+/// slices, so only a node that is alone may take one: it is the whole majority, and decides by itself.
+async fn moved_to<E: Env>(
+    env: &E,
+    config: &Config,
     addresses: Addresses,
-    placement: Placement,
     mut state: State,
 ) -> Result<State, NodeError> {
-    let (was, now) = (
-        as_member(state.node, &state.addresses, &state.placement),
-        as_member(state.node, &addresses, &placement),
-    );
-    if was != now {
-        if state.cluster.members != [was.clone()] {
+    (state.addresses, state.placement) = (addresses, config.placement(state.placement.clone()));
+    let (Some(was), now) = (state.cluster.member(state.node).cloned(), state.as_member()) else {
+        return Ok(state);
+    };
+    if was.placement != now.placement {
+        if state.cluster.members.len() > 1 || was.placement.datacenter != now.placement.datacenter {
             return Err(NodeError::Settings(format!(
-                "the cluster knows this node as {} with peer address {}, {}, and this version cannot move a member; start it there again, with those settings",
-                was.address, was.peer_address, was.placement
+                "the cluster knows this node with {}; start it with those, and to change them drain it and let it join anew",
+                was.placement
             )));
         }
-        state.cluster.members = vec![now];
-        state.cluster.epoch = state.cluster.epoch.next();
-        state.vote = Vote::default();
+        state.cluster.members = vec![Member { placement: now.placement.clone(), ..was.clone() }];
+        state.enter(Cluster { epoch: state.cluster.epoch.next(), ..state.cluster.clone() });
     }
-    Ok(State { addresses, placement, ..state })
+    if (was.address, was.peer_address) != (now.address, now.peer_address) {
+        require_free_address(&state.cluster, &now).map_err(NodeError::Settings)?;
+        let (identity, deadline) = (state.identity(), env.now() + CALL_TIMEOUT);
+        if let Some(Ok(_)) = env.before(deadline, dial_peer(env, &identity, &was, None)).await {
+            return Err(NodeError::Settings(format!(
+                "node {} is running at {}, so this directory is a copy of its own; a new node needs an empty directory",
+                was.id, was.address
+            )));
+        }
+    }
+    Ok(state)
 }

@@ -1,17 +1,20 @@
 //! The file that makes a directory a node: its identity, its last epoch, its vote on the next,
-//! and how far repairs have come.
+//! and how far repairs and moves have come.
 
 use std::cell::{Ref, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ringkv_env::{Budget, Disk, sealed};
 use ringkv_wire::peer::{Ballot, Proposal};
-use ringkv_wire::{Cluster, Member, NodeId, Ownership, Placement};
+use ringkv_wire::{Cluster, Epoch, Member, Move, NodeId, Placement, TableId, Tokens, UnitId};
 
 use super::addresses::Addresses;
 use super::ledger::Ledger;
 use crate::transport::Identity;
+use crate::view::View;
 use crate::{NodeError, Secret};
 
 /// A directory that has this file belongs to a node.
@@ -29,6 +32,27 @@ pub(super) struct State {
     pub(super) cluster: Cluster,
     pub(super) vote: Vote,
     pub(super) ledger: Ledger,
+    /// Until it is admitted: the member whose place it asks for.
+    pub(super) replaces: Option<NodeId>,
+    pub(super) moved: Moved,
+    pub(super) release: Option<Release>,
+}
+
+/// How far this node has come with its part in some moves.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(super) struct Moved {
+    pub(super) placement_epoch: Epoch,
+    pub(super) moving: Vec<Move>,
+    /// By class of tables. It only saves work, since a comparison follows.
+    pub(super) copied: BTreeMap<TableId, Vec<Tokens>>,
+    pub(super) finished: BTreeSet<UnitId>,
+}
+
+/// Slices that this node has given up, and may still hold rows of.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub(super) struct Release {
+    pub(super) keeps_as_in: Cluster,
+    pub(super) tokens: Vec<Tokens>,
 }
 
 /// What this node has told proposers about the epoch after `State::cluster`.
@@ -44,20 +68,37 @@ impl State {
     }
 
     pub(super) fn enter(&mut self, cluster: Cluster) {
-        if cluster.placement_epoch != self.cluster.placement_epoch {
-            self.ledger.units.clear();
-        }
         (self.cluster, self.vote) = (cluster, Vote::default());
     }
 
-    pub(super) fn is_full_member(&self) -> bool {
-        self.cluster.full_members().any(|member| member.id == self.node)
+    pub(super) fn as_member(&self) -> Member {
+        as_member(self.node, &self.addresses, &self.placement)
+    }
+
+    pub(super) fn view(&self) -> View {
+        let mut view = View::new(self.cluster.clone());
+        view.releasing = self.release.as_ref().map(Release::view);
+        view
+    }
+}
+
+impl Release {
+    /// `None` if the node gives nothing up.
+    pub(super) fn between(node: NodeId, old: &View, new: &View) -> Option<Self> {
+        let tokens = old.given_up(node, new);
+        (!tokens.is_empty()).then(|| Self { keeps_as_in: new.cluster.clone(), tokens })
+    }
+
+    pub(super) fn view(&self) -> Arc<View> {
+        View::new(self.keeps_as_in.clone()).into()
     }
 }
 
 pub(super) fn as_member(id: NodeId, addresses: &Addresses, placement: &Placement) -> Member {
-    let Addresses { advertise: address, peer_advertise: peer_address, .. } = *addresses;
-    Member { id, address, peer_address, ownership: Ownership::Member, placement: placement.clone() }
+    Member {
+        placement: placement.clone(),
+        ..Member::new(id, addresses.advertise, addresses.peer_advertise)
+    }
 }
 
 /// Shows only what has been synced.

@@ -4,19 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use ringkv_env::Env;
-use ringkv_wire::Cluster;
 use ringkv_wire::message::{Health, NodeReport, NodeStatus, Status};
 use ringkv_wire::peer::{ControlReply, ControlRequest};
+use ringkv_wire::{Level, Ownership};
 
 use super::Control;
+use super::moves::awaited_in;
 use crate::NodeError;
-use crate::units::Unit;
+use crate::view::View;
 
 impl<E: Env> Control<E> {
     pub(super) async fn report(&self) -> Result<NodeReport, NodeError> {
         let mut report = self.shards.report().await.ok_or(NodeError::CoreGone)?;
         report.warnings.extend(self.trusted_time().err().map(|failure| failure.message));
         self.repairs.add_to(&mut report);
+        self.report_moves(&mut report);
         Ok(report)
     }
 
@@ -32,47 +34,63 @@ impl<E: Env> Control<E> {
                 reports.insert(member.id, report);
             }
         }
+        let awaited = awaited_in(&view);
         let nodes = cluster.members.iter().map(|member| NodeStatus {
             id: member.id,
             address: member.address,
             health: self.health(member.id),
             ownership: member.ownership,
             can_stop: true,
+            is_awaited: awaited.contains(&member.id),
             report: reports.remove(&member.id),
         });
         let mut nodes: Vec<_> = nodes.collect();
         let is_up = Vec::from_iter(nodes.iter().map(|node| node.report.is_some()));
-        for Unit { replicas, .. } in view.units().iter() {
-            let up = replicas.iter().filter(|&&member| is_up[usize::from(member)]).count();
-            for member in replicas.iter().copied().map(usize::from) {
-                nodes[member].can_stop &= up - usize::from(is_up[member]) > replicas.len() / 2;
+        for set in view.units().iter().flat_map(|unit| [&unit.replicas, &unit.next]) {
+            for group in view.by_datacenter(set).values().chain([set]) {
+                let up = group.iter().filter(|&&member| is_up[usize::from(member)]).count();
+                for member in group.iter().copied().map(usize::from) {
+                    nodes[member].can_stop &=
+                        up - usize::from(is_up[member]) >= Level::Quorum.needed(group.len());
+                }
             }
         }
-        Status { warnings: warnings(&cluster, &nodes), cluster, nodes }
+        Status { warnings: warnings(&view, &nodes), cluster, nodes }
     }
 }
 
-fn warnings(cluster: &Cluster, nodes: &[NodeStatus]) -> Vec<String> {
-    let members = cluster.full_members().count();
-    let short = cluster.tables.iter().filter(|table| usize::from(table.spec.replicas) > members);
-    let mut warnings: Vec<_> = short
-        .map(|table| {
-            format!(
-                "table {} asks for {} replicas and has {members}, one on each node; its quorums count only those",
-                table.spec.name, table.spec.replicas
-            )
-        })
-        .collect();
-    let racks = BTreeSet::from_iter(cluster.full_members().flat_map(|it| &it.placement.rack));
-    if racks.len() == 2 {
-        warnings.push(
-            "there are two racks, and it takes three for quorums to outlive the loss of one".into(),
+fn warnings(view: &View, nodes: &[NodeStatus]) -> Vec<String> {
+    let (cluster, mut warnings) = (&view.cluster, Vec::new());
+    for datacenter in cluster.datacenters() {
+        let members = Vec::from_iter(
+            cluster.full_members().filter(|it| it.placement.datacenter == *datacenter),
         );
+        let place = if view.has_datacenters {
+            format!(" in datacenter {datacenter}")
+        } else {
+            String::new()
+        };
+        let asked = cluster.tables.iter().flat_map(|table| {
+            let counts = table.spec.replicas.counts().iter().filter(|it| it.0 == *datacenter);
+            counts.map(|it| (&table.spec.name, usize::from(it.1)))
+        });
+        if asked.clone().next().is_none() {
+            warnings.push(format!(
+                "no table has replicas{place}; give it some with `ringkv table alter --replicas`"
+            ));
+        }
+        warnings.extend(asked.filter(|it| it.1 > members.len()).map(|(table, count)| {
+            format!("table {table} asks for {count} replicas{place} and has {}, one on each node; its quorums count only those", members.len())
+        }));
+        if BTreeSet::from_iter(members.iter().flat_map(|it| &it.placement.rack)).len() == 2 {
+            warnings.push(format!("there are two racks{place}, and it takes three for quorums to outlive the loss of one"));
+        }
     }
-    for NodeStatus { address, health, report, .. } in nodes {
+    for NodeStatus { address, health, ownership, report, .. } in nodes {
         match report {
+            None if *ownership == Ownership::Removed => {}
             None if *health == Health::Down => warnings.push(format!(
-                "{address} is DOWN and holds back the purge of deleted rows until it returns"
+                "{address} is DOWN and holds back the purge of deleted rows until it returns, or is removed or replaced"
             )),
             None => warnings.push(format!("{address} does not answer")),
             Some(report) => {

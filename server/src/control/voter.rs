@@ -9,7 +9,7 @@ use ringkv_wire::peer::{Ballot, ControlReply, Proposal};
 use ringkv_wire::{Cluster, Epoch};
 
 use super::Control;
-use super::state::Vote;
+use super::state::{Release, Vote};
 use crate::NodeError;
 use crate::view::View;
 
@@ -17,17 +17,43 @@ impl<E: Env> Control<E> {
     /// Stores a decided epoch and has every shard route by it, unless this node is past it.
     pub(super) async fn learn(&self, cluster: Cluster) -> Result<(), NodeError> {
         let _voting = self.voting.take(1).await;
-        if cluster.id == self.identity.cluster && cluster.epoch > self.state.get().cluster.epoch {
-            self.state.update(|state| state.enter(cluster)).await?;
-            let stored = self.state.get().cluster.clone();
-            let (members, tables) = (stored.members.len(), stored.tables.len());
-            tracing::info!("epoch {}: {members} nodes, {tables} tables", stored.epoch);
-            let view = Arc::new(View::new(stored));
-            self.shards.install(&view).await;
-            self.gossip.borrow_mut().adopt(&view.cluster, self.env.now());
-            self.view.replace(view);
+        let old = self.view();
+        if cluster.id != self.identity.cluster || cluster.epoch <= old.cluster.epoch {
+            return Ok(());
         }
+        let (members, tables, epoch) = (cluster.members.len(), cluster.tables.len(), cluster.epoch);
+        let (mut view, me) = (View::new(cluster), self.identity.node);
+        let is_replaced = view.cluster.placement_epoch != old.cluster.placement_epoch;
+        // What is given up during one release is left for the next.
+        let release = (is_replaced && old.releasing.is_none())
+            .then(|| Release::between(me, &old, &view))
+            .flatten();
+        view.releasing = old.releasing.clone().or_else(|| release.as_ref().map(Release::view));
+        let own_units =
+            Vec::from_iter(self.own_units(&old).filter(|_| is_replaced).map(|it| it.0.id));
+        let stored = self.state.update(|state| {
+            if is_replaced {
+                state.ledger.forget_units(&own_units);
+            }
+            state.release = state.release.take().or(release);
+            state.enter(view.cluster.clone());
+        });
+        stored.await?;
+        tracing::info!("epoch {epoch}: {members} nodes, {tables} tables");
+        for step in view.cluster.moving.iter().filter(|step| !old.cluster.moving.contains(step)) {
+            tracing::info!("{} has begun", view.cluster.describe(step));
+        }
+        self.install(view).await;
         Ok(())
+    }
+
+    /// Only with the `voting` permit.
+    pub(super) async fn install(&self, view: View) {
+        let view = Arc::new(view);
+        self.shards.install(&view).await;
+        self.gossip.borrow_mut().adopt(&view.cluster, self.env.now());
+        self.view.replace(view);
+        self.installed.notify();
     }
 
     pub(super) async fn promise(

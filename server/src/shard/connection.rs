@@ -35,7 +35,11 @@ pub(super) struct Responder<E: Env> {
 
 impl<E: Env> Responder<E> {
     pub(super) fn spawn(&self, request: impl Future<Output = ()> + 'static) {
-        self.requests.spawn(&self.shard.env, Class::Foreground, request);
+        self.spawn_in(Class::Foreground, request);
+    }
+
+    pub(super) fn spawn_in(&self, class: Class, request: impl Future<Output = ()> + 'static) {
+        self.requests.spawn(&self.shard.env, class, request);
     }
 
     /// A reply with a body may be replaced by a refusal.

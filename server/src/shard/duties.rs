@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use ringkv_env::Env;
-use ringkv_wire::Timestamp;
+use ringkv_wire::KeyRef;
 use ringkv_wire::message::NodeReport;
 
 use super::Shard;
@@ -19,7 +19,9 @@ impl<E: Env> Shard<E> {
             Duty::Flush(reply) => reply.send(engine.flush().await),
             Duty::Compact(reply) => reply.send(engine.compact().await),
             Duty::RaiseFloors(floors, reply) => reply.send(self.raise_floors(floors).await),
-            Duty::Repair(scope, request, reply) => reply.send(self.repair(scope, request).await),
+            Duty::Repair(scope, request, reply) => reply.send(self.repair(&scope, request).await),
+            Duty::Stream(intake, reply) => reply.send(self.take_in(intake).await),
+            Duty::Release(tokens, reply) => reply.send(engine.release(&tokens).await),
             Duty::IsolateDamage(reply) => reply.send(engine.isolate_damage().await),
             Duty::SweepIndexes(tokens, reply) => reply.send(self.sweep_indexes(&tokens).await),
             Duty::MarkHealed(losses, rest, reply) => {
@@ -31,30 +33,25 @@ impl<E: Env> Shard<E> {
 
     pub(super) fn install(&self, view: Arc<View>) {
         let routes = self.routes().advance(view.clone());
-        self.routes.replace(Rc::new(routes));
-        self.set_floors(self.floors());
-        self.engine.retire_tables(move |table| view.is_dropped(table));
-    }
-
-    fn floors(&self) -> Arc<Floors> {
-        self.floors.borrow().clone()
-    }
-
-    /// Safe points hold only for the placement in which they were reached.
-    fn set_floors(&self, mut floors: Arc<Floors>) {
-        let view = self.routes().view.clone();
-        if floors.view.cluster.placement_epoch != view.cluster.placement_epoch {
-            floors = Arc::new(Floors { closed: floors.closed, view, safe_points: [].into() });
+        let (me, releasing) = (routes.node(), view.releasing.clone());
+        if self.routes.replace(Rc::new(routes)).view.cluster.placement_epoch
+            != view.cluster.placement_epoch
+        {
             self.owner.retire_actors();
-            self.engine.purge_below(|_| Timestamp::default());
         }
-        self.floors.replace(floors);
+        let is_released = move |key: KeyRef<'_>| {
+            let kept = releasing.as_ref().and_then(|kept| Some((kept, kept.holders(key)?)));
+            kept.is_some_and(|(kept, (owners, gainers))| {
+                owners.iter().chain(&gainers).all(|&it| kept.member(it).id != me)
+            })
+        };
+        self.engine.retire(move |table| view.is_dropped(table), is_released);
     }
 
-    async fn raise_floors(&self, floors: Arc<Floors>) -> EngineResult {
-        self.set_floors(floors.clone());
+    async fn raise_floors(&self, floors: Floors) -> EngineResult {
+        self.floors.set(floors);
         self.engine.settle().await?;
-        if Arc::ptr_eq(&floors, &self.floors()) {
+        if floors == self.floors.get() {
             self.start_purging();
         }
         Ok(())
@@ -62,8 +59,8 @@ impl<E: Env> Shard<E> {
 
     /// No write that was accepted under earlier floors may be unsettled.
     pub(super) fn start_purging(&self) {
-        let floors = self.floors();
-        self.engine.purge_below(move |key| floors.purge_floor(key));
+        let (floors, view) = (self.floors.get(), self.routes().view.clone());
+        self.engine.purge_below(move |key| floors.purge_floor(&view.cluster, key.table()));
     }
 
     pub(super) fn pulse(&self, outlook: &Outlook) -> Needs {
@@ -71,8 +68,7 @@ impl<E: Env> Shard<E> {
         self.clocks.borrow_mut().clone_from(&outlook.clocks);
         // A coordinator here may have stopped waiting for such a write, and kept no hint.
         if self.failed_commits.replace(self.engine.failed_commits()) != self.failed_commits.get() {
-            let routes = self.routes();
-            routes.me.into_iter().for_each(|me| self.hints.miss(routes.view.member(me).id));
+            self.hints.miss(self.routes().node());
         }
         Needs { is_damaged: self.engine.is_damaged(), ..self.hints.needs() }
     }
@@ -82,7 +78,6 @@ impl<E: Env> Shard<E> {
         NodeReport {
             epoch: self.epoch(),
             shards: 1,
-            holds_data: !self.engine.is_empty() || self.hints.are_held(),
             disk_bytes: stats.disk_bytes,
             memtable_bytes: stats.memtable_bytes,
             sstables: stats.sstables,

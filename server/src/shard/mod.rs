@@ -2,7 +2,8 @@
 //!
 //! A request runs from `connection` through `clients` (or `http`) to `coordinator`, which asks
 //! `replica` here and, through `peers`, on other nodes. There it arrives by `replication`.
-//! `hints` and `repair` bring replicas what they missed, and `duties` answers the control core.
+//! `hints` and `repair` bring replicas what they missed, `stream` fills new ones, and `duties`
+//! answers the control core.
 
 mod clients;
 mod connection;
@@ -16,17 +17,17 @@ mod peers;
 mod repair;
 mod replica;
 mod replication;
+mod stream;
 mod throttle;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::sync::Arc;
 
 use async_channel::{Receiver, Sender};
 use ringkv_engine::Engine;
 use ringkv_env::{Budget, Class, Env, Net, Tasks};
 use ringkv_wire::message::Failure;
-use ringkv_wire::{Epoch, Timestamp};
+use ringkv_wire::{Epoch, Slice, Timestamp, Tokens};
 
 use self::coordinator::Pace;
 use self::hints::Hints;
@@ -56,7 +57,7 @@ struct Shard<E: Env> {
     engine: Engine<E>,
     hints: Rc<Hints>,
     clocks: RefCell<Clocks>,
-    floors: RefCell<Arc<Floors>>,
+    floors: Cell<Floors>,
     routes: RefCell<Rc<Routes<E>>>,
     owner: Owner,
     pace: Pace,
@@ -82,13 +83,14 @@ impl<E: Env> ShardCore<E> {
     /// Serves until the control core ends it. Errors are reported there.
     pub async fn run(self, env: E) {
         if let Ok(ToShard::Open(opening, reply)) = env.cross_core(self.inbox.recv()).await {
-            let Opening { home, identity, floors, clocks, hint_files, http_address } = *opening;
+            let Opening { home, identity, view, floors, clocks, hint_files, http_address } =
+                *opening;
             match Engine::open(env.clone(), home, self.config.engine.clone()).await {
                 Err(error) => reply.send(Err(error)),
                 Ok(engine) => {
                     reply.send(Ok(engine.follows_crash()));
                     let dialler = Dialler::new(env.clone(), identity, self.config.queue_bytes_max);
-                    let routes = Routes::new(dialler, floors.view.clone());
+                    let routes = Routes::new(dialler, view);
                     let shard = self.assemble(env, engine, routes, floors, clocks);
                     shard.hints.take_over(&shard.env, hint_files).await;
                     self.serve(Rc::new(shard), http_address.ip().is_loopback()).await;
@@ -103,7 +105,7 @@ impl<E: Env> ShardCore<E> {
         env: E,
         engine: Engine<E>,
         routes: Routes<E>,
-        floors: Arc<Floors>,
+        floors: Floors,
         clocks: Clocks,
     ) -> Shard<E> {
         let Config { shards, queue_bytes_max, .. } = self.config;
@@ -154,8 +156,14 @@ impl<E: Env> ShardCore<E> {
                 Ok(ToShard::Report(reply)) => reply.send(shard.report()),
                 Ok(ToShard::Pulse(outlook, reply)) => reply.send(shard.pulse(&outlook)),
                 Ok(ToShard::Duty(duty)) => {
-                    let is_repair = matches!(duty, Duty::Repair(..) | Duty::SweepIndexes(..));
-                    let class = if is_repair { Class::Background } else { Class::Foreground };
+                    let is_slow = matches!(
+                        duty,
+                        Duty::Repair(..)
+                            | Duty::SweepIndexes(..)
+                            | Duty::Stream(..)
+                            | Duty::Release(..)
+                    );
+                    let class = if is_slow { Class::Background } else { Class::Foreground };
                     back.spawn_stoppable(env, class, this.perform(duty));
                 }
                 Ok(ToShard::Serve(Service::Replication, socket)) => {
@@ -198,6 +206,15 @@ impl<E: Env> Shard<E> {
     #[inline]
     fn epoch(&self) -> Epoch {
         self.routes.borrow().view.cluster.epoch
+    }
+
+    fn is_full_member(&self) -> bool {
+        let routes = self.routes();
+        routes.view.cluster.full_members().any(|member| member.id == routes.node())
+    }
+
+    fn tokens(&self) -> Tokens {
+        Slice::of_shard(self.index, self.shards).into()
     }
 
     #[inline]

@@ -11,7 +11,7 @@ use ringkv_wire::limits::STATE_BYTES_MAX;
 use ringkv_wire::message::Failure;
 use ringkv_wire::peer::Apply;
 use ringkv_wire::state::{Actor, State};
-use ringkv_wire::{Row, RowRef, frame};
+use ringkv_wire::{Epoch, Row, RowRef, frame};
 
 use super::Shard;
 use super::outcome::Outcome;
@@ -44,12 +44,16 @@ impl Owner {
 
 impl<E: Env> Shard<E> {
     /// It must not be dropped half-way.
-    pub(super) async fn apply_here(&self, packed: &[u8]) -> Result<Outcome, Failure> {
+    pub(super) async fn apply_here(
+        &self,
+        placement_epoch: Epoch,
+        packed: &[u8],
+    ) -> Result<Outcome, Failure> {
         let (apply, row) = frame::unpack::<Apply>(packed)?;
         let row = RowRef::parse(row)?;
         let (key, pending) = (row.key().bytes(), &self.owner.pending);
         pending.borrow_mut().entry(key.into()).or_default().0 += 1;
-        let result = self.apply_and_sync(apply, row).await;
+        let result = self.apply_and_sync(placement_epoch, apply, row).await;
         let mut pending = pending.borrow_mut();
         match pending.get_mut(key) {
             Some((count @ 2.., _)) => *count -= 1,
@@ -60,11 +64,14 @@ impl<E: Env> Shard<E> {
 
     async fn apply_and_sync(
         &self,
+        placement_epoch: Epoch,
         Apply { kind, update, read }: Apply,
         row: RowRef<'_>,
     ) -> Result<Row, Failure> {
         let (key, pending) = (row.key(), &self.owner.pending);
         let stored = self.read_here(key).await?;
+        // A move that began meanwhile may have taken its copy of this row already.
+        self.may_serve(placement_epoch, key)?;
         // What the coordinator read so long ago may have been deleted and purged since.
         self.require_open(row).map_err(|_| unavailable("the update was under way for too long"))?;
         let unsynced = pending.borrow()[key.bytes()]

@@ -3,20 +3,18 @@
 use std::rc::Rc;
 
 use ringkv_engine::Commit;
-use ringkv_env::{Env, Permit};
+use ringkv_env::{Class, Env, Permit};
 use ringkv_wire::message::Failure;
 use ringkv_wire::peer::ReplicaOperation::{
-    self, Apply, Check, CheckBatch, Digest, Floor, Hold, Index, Mend, Read, Scan, Write,
+    self, Apply, Check, CheckBatch, Digest, Floor, Hold, Index, Mend, Read, Scan, Stream, Write,
 };
 use ringkv_wire::peer::{self, Page, ReplicaRequest};
-use ringkv_wire::{
-    Epoch, KeyRef, Kind, Row, RowRef, Slice, Span, TableId, Timestamp, Tokens, frame,
-};
+use ringkv_wire::{Epoch, KeyRef, Kind, Row, RowRef, Span, TableId, Timestamp, frame};
 
 use super::Shard;
 use super::hints::Holding;
 use super::outcome::Outcome;
-use crate::error::{changed, declined, invalid, overloaded, unavailable, unknown};
+use crate::error::{changed, declined, invalid, misrouted, overloaded, unavailable, unknown};
 use crate::mail::EngineResult;
 
 /// What other work counts for among the reads that wait for the disk.
@@ -35,11 +33,20 @@ pub(super) enum Started {
 pub(super) enum DiskWork {
     /// With the request's whole body.
     Request {
-        operation: ReplicaOperation,
+        request: ReplicaRequest,
         body: Box<[u8]>,
         _permit: Permit,
     },
     Hold(Holding),
+}
+
+impl DiskWork {
+    pub(super) fn class(&self) -> Class {
+        match self {
+            Self::Request { request, .. } if request.operation == Stream => Class::Background,
+            _ => Class::Foreground,
+        }
+    }
 }
 
 pub(super) fn committed(result: EngineResult) -> Outcome {
@@ -63,9 +70,15 @@ impl<E: Env> Shard<E> {
 
     #[inline]
     fn try_start(&self, request: ReplicaRequest, body: &[u8]) -> Result<Started, Failure> {
-        let ReplicaRequest { epoch, operation } = request;
+        let ReplicaRequest { epoch, placement_epoch, operation, .. } = request;
         let key = KeyRef::parse_prefix(body)?;
-        self.may_serve(epoch, key)?;
+        if epoch != self.epoch() {
+            self.notice_other_epoch();
+            if self.routes.borrow().view.is_dropped(key.table()) {
+                return Err(changed());
+            }
+        }
+        self.may_serve(placement_epoch, key)?;
         let at_once = match operation {
             Write | Mend | Hold | Index => {
                 return self.start_write(operation, RowRef::parse(body)?);
@@ -75,19 +88,20 @@ impl<E: Env> Shard<E> {
                 self.engine.get_cached(key).map(|held| answer_with(operation, held))
             }
             Floor => {
-                let timestamp = self.floors.borrow().purge_floor(key);
+                let timestamp = self.purge_floor(key.table());
                 Some(Outcome::Digest(ringkv_wire::Digest { timestamp, hash: 0 }))
             }
-            CheckBatch | Scan | Apply => None,
+            CheckBatch | Scan | Stream | Apply => None,
         };
         if let Some(outcome) = at_once {
             return Ok(Started::Answered(outcome));
         }
         // Beside its own size, a scan holds a page.
-        let weight = if operation == Scan { SCAN_READS } else { 1 } + body.len() / BYTES_PER_READ;
+        let weight = if matches!(operation, Scan | Stream) { SCAN_READS } else { 1 }
+            + body.len() / BYTES_PER_READ;
         let permit = self.limits.disk_reads.try_take(weight);
         let _permit = permit.ok_or_else(|| overloaded("reads are waiting for the disk"))?;
-        Ok(Started::NeedsDisk(DiskWork::Request { operation, body: body.into(), _permit }))
+        Ok(Started::NeedsDisk(DiskWork::Request { request, body: body.into(), _permit }))
     }
 
     #[inline]
@@ -98,8 +112,7 @@ impl<E: Env> Shard<E> {
     ) -> Result<Started, Failure> {
         if matches!(operation, Write | Hold) {
             self.require_open(row)?;
-        } else if operation == Mend && row.timestamp() < self.floors.borrow().purge_floor(row.key())
-        {
+        } else if operation == Mend && row.timestamp() < self.purge_floor(row.key().table()) {
             // This replica has had it, and may have purged the delete that came after.
             return Ok(Started::Answered(Outcome::Stored));
         }
@@ -115,16 +128,20 @@ impl<E: Env> Shard<E> {
         commit.map(Started::Committing).map_err(|error| declined(&error))
     }
 
+    fn purge_floor(&self, table: TableId) -> Timestamp {
+        self.floors.get().purge_floor(&self.routes.borrow().view.cluster, table)
+    }
+
     /// The lowest timestamp that a new write to `table` may have.
     pub(super) fn open_from(&self, table: TableId) -> Timestamp {
         let grace = self.routes.borrow().view.cluster.table(table).map(|table| table.spec.grace);
-        self.floors.borrow().closed.earlier_by(grace.unwrap_or_default())
+        self.floors.get().closed.earlier_by(grace.unwrap_or_default())
     }
 
     #[inline]
     pub(super) fn require_open(&self, row: RowRef<'_>) -> Result<(), Failure> {
         let (timestamp, table) = (row.timestamp(), row.key().table());
-        if timestamp >= self.floors.borrow().closed || timestamp >= self.open_from(table) {
+        if timestamp >= self.floors.get().closed || timestamp >= self.open_from(table) {
             return Ok(());
         }
         Err(invalid(format!(
@@ -135,26 +152,31 @@ impl<E: Env> Shard<E> {
 
     #[cold]
     fn stand_in(&self, row: RowRef<'_>) -> Result<Holding, Failure> {
-        let (view, key) = (&self.routes().view, row.key());
-        let table = view.cluster.table(key.table()).ok_or_else(changed)?;
-        let replicas = view.ring.replicas(key.token().slice(), table.spec.replicas);
-        self.hints.hold(replicas.iter().map(|&replica| view.member(replica).id), &row.to_row())
+        let view = &self.routes().view;
+        let (owners, gainers) = view.holders(row.key()).ok_or_else(changed)?;
+        self.hints.hold(owners.iter().chain(&gainers).map(|&it| view.member(it).id), &row.to_row())
     }
 
     pub(super) async fn finish_replica(self: Rc<Self>, work: DiskWork) -> Outcome {
-        let (operation, body, _permit) = match work {
-            DiskWork::Request { operation, body, _permit } => (operation, body, _permit),
+        let (ReplicaRequest { operation, placement_epoch, .. }, body, _permit) = match work {
+            DiskWork::Request { request, body, _permit } => (request, body, _permit),
             DiskWork::Hold(holding) => return holding.outcome().await,
         };
         let key = KeyRef::parse_prefix(&body).expect("it was parsed before");
         let rest = &body[key.bytes().len()..];
         let outcome = match operation {
             Scan => Box::pin(self.scan_here(rest)).await,
-            Apply => Box::pin(self.apply_here(rest)).await,
+            Stream => Box::pin(self.stream_here(rest)).await,
+            Apply => {
+                return Box::pin(self.apply_here(placement_epoch, rest))
+                    .await
+                    .unwrap_or_else(Outcome::from);
+            }
             CheckBatch => Box::pin(self.check_batch_here(&body)).await,
             _ => self.read_here(key).await.map(|held| answer_with(operation, held)),
         };
-        outcome.unwrap_or_else(Outcome::from)
+        // The slice may have been released while it was read.
+        self.may_serve(placement_epoch, key).and(outcome).unwrap_or_else(Outcome::from)
     }
 
     pub(super) async fn read_here(&self, key: KeyRef<'_>) -> Result<Option<Row>, Failure> {
@@ -180,7 +202,7 @@ impl<E: Env> Shard<E> {
     /// A span that goes on into the next shard is read only up to there.
     async fn scan_here(&self, packed: &[u8]) -> Result<Outcome, Failure> {
         let (mut scan, _) = frame::unpack::<peer::Scan>(packed)?;
-        let own = Span::from(Tokens::from(Slice::of_shard(self.index, self.shards)));
+        let own = Span::from(self.tokens());
         let edge = Some(own.until.clone()).filter(|edge| *edge < scan.span.until);
         scan.span =
             scan.span.overlap(&own).ok_or_else(|| invalid("the span is not this shard's"))?;
@@ -188,21 +210,21 @@ impl<E: Env> Shard<E> {
         Ok(Outcome::Page(Page { reached: page.reached.or(edge), ..page }.into()))
     }
 
-    /// Whether this shard can speak for `key` to a coordinator that routed by `epoch`.
+    /// Whether this shard can speak for `key` to a coordinator that routed by that placement.
     #[inline]
-    pub(super) fn may_serve(&self, epoch: Epoch, key: KeyRef<'_>) -> Result<(), Failure> {
+    pub(super) fn may_serve(&self, placement_epoch: Epoch, key: KeyRef<'_>) -> Result<(), Failure> {
         let routes = self.routes.borrow();
         let view = &routes.view;
-        if epoch != view.cluster.epoch {
-            self.notice_other_epoch();
-            if epoch < view.cluster.placement_epoch || view.is_dropped(key.table()) {
-                return Err(changed());
-            }
+        if placement_epoch != view.cluster.placement_epoch {
+            return Err(misrouted());
         }
-        // A join goes ahead only once every shard has been seen empty in the joiner's epoch. From
-        // then on a shard must stay empty, and it may already have lost slices without knowing.
-        if view.has_joiner && self.engine.is_empty() {
-            return Err(unavailable("a node is joining; try again"));
+        // Half of a slice may hold a row without its delete, so one that returns must be gone first.
+        if view.releasing.is_some()
+            && view
+                .holders(key)
+                .is_some_and(|(owners, _)| routes.me.is_none_or(|me| !owners.contains(&me)))
+        {
+            return Err(unavailable("a replica is still deleting slices that it gave up earlier"));
         }
         if key.token().slice().shard(self.shards) != self.index {
             return Err(unavailable("the request reached the wrong shard; try again"));

@@ -1,20 +1,68 @@
 //! Requests from other coordinators, over an authenticated connection.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use ringkv_env::{Env, Tasks};
 use ringkv_wire::frame::Frame;
 use ringkv_wire::message::{Failure, FailureKind};
-use ringkv_wire::peer::{ReplicaOperation, ReplicaReply, ReplicaRequest};
+use ringkv_wire::peer::{Relay, ReplicaOperation, ReplicaReply, ReplicaRequest};
+use ringkv_wire::{NodeId, Row, RowRef};
 
 use super::Shard;
 use super::connection::{self, Responder};
-use super::outcome::Outcome;
+use super::outcome::{Inbox, Outcome};
 use super::replica::{Started, committed};
+use crate::error::misrouted;
 
 pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, group: Tasks) {
     let frames = shard.limits.peer_frames.clone();
-    connection::serve(shard, socket, group, frames, handle).await;
+    let kept = Kept::default();
+    connection::serve(
+        shard,
+        socket,
+        group,
+        frames,
+        |responder, frame: Frame<'_, ReplicaRequest>| {
+            match frame.head.relay {
+                Relay::None => {}
+                Relay::Keep(count) => {
+                    kept.set(RowRef::parse(frame.body).ok().map(|row| (row.to_row(), count)))
+                }
+                Relay::To(node) => return pass_on(responder, frame, node, &kept),
+            }
+            handle(responder, frame);
+        },
+    )
+    .await;
+}
+
+/// A row from another datacenter, and how many more times it is to be passed on.
+type Kept = Cell<Option<(Row, u8)>>;
+
+/// Each replica's answer goes back by itself, so that a slow one holds up no other.
+fn pass_on<E: Env>(
+    responder: &Rc<Responder<E>>,
+    frame: Frame<'_, ReplicaRequest>,
+    node: NodeId,
+    kept: &Kept,
+) {
+    let (id, routes) = ((frame.id, frame.head.operation), responder.shard.routes());
+    let taken = kept.take().filter(|(row, _)| row.view().key().bytes() == frame.body);
+    let (Some((row, count)), Some(member)) = (taken, routes.view.place_of(node)) else {
+        return reply(responder, id, misrouted().into());
+    };
+    let (inbox, request) =
+        (Rc::<Inbox>::default(), ReplicaRequest { relay: Relay::None, ..frame.head });
+    routes.peer(member).call(
+        row.view().key().token().slice(),
+        request,
+        row.view().bytes(),
+        inbox.caller(),
+    );
+    kept.set((count > 1).then(|| (row, count - 1)));
+    let this = responder.clone();
+    responder.spawn(async move { reply(&this, id, inbox.next().await) });
 }
 
 fn handle<E: Env>(responder: &Rc<Responder<E>>, frame: Frame<'_, ReplicaRequest>) {
@@ -26,7 +74,7 @@ fn handle<E: Env>(responder: &Rc<Responder<E>>, frame: Frame<'_, ReplicaRequest>
             responder.spawn(async move { reply(&this, id, committed(commit.await)) });
         }
         Started::NeedsDisk(work) => {
-            responder.spawn(async move {
+            responder.spawn_in(work.class(), async move {
                 reply(&this, id, this.shard.clone().finish_replica(work).await)
             });
         }

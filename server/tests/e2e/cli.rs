@@ -125,7 +125,7 @@ fn a_table_is_dropped_only_with_consent() {
     let cluster = Cluster::start(3);
     text(&cluster, "table create t --conflicts lww --replicas 2 --consistency all");
     fails(&cluster, "table create t", 2, "exists");
-    let table = json!({ "name": "t", "conflicts": "lww", "replicas": 2, "consistency": "all", "grace_seconds": 864_000 });
+    let table = json!({ "name": "t", "conflicts": "lww", "replicas": 2, "datacenters": { "dc1": 2 }, "consistency": "all", "grace_seconds": 864_000 });
     assert_eq!(json(&cluster, "table list")["tables"][1], table);
     assert_eq!(text(&cluster, "locate k --table t").lines().count(), 2);
     text(&cluster, "put k v --table t");

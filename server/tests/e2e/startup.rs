@@ -91,18 +91,6 @@ fn a_config_file_gives_what_the_flags_leave_out() {
 }
 
 #[test]
-fn joining_a_cluster_that_holds_data_is_refused() {
-    let cluster = Cluster::start(2);
-    let client = cluster.client();
-    client.put("k", "v").unwrap();
-    let mut late = Node::new();
-    assert_refused(late.try_join(&cluster.nodes[0]), &["holds data", "before its first write"]);
-    assert_eq!(client.status().unwrap().nodes.len(), 2);
-    assert_eq!(client.get("k").unwrap().unwrap().value, "v");
-    late.start();
-}
-
-#[test]
 fn a_join_needs_the_secret_and_an_address_of_its_own() {
     let (mut cluster, other) = (Cluster::start(2), Cluster::start(1));
     let secret = other.nodes[0].dir.join("cluster.secret");

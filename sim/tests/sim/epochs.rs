@@ -37,8 +37,8 @@ fn a_name_created_on_both_sides_of_a_partition_makes_one_table() {
         let nodes = bed.form(5).await;
         let machines: Vec<_> = nodes.iter().map(|node| node.machine().clone()).collect();
         bed.world.network().partition(&machines[..2], &machines[2..]);
-        let ask = async |node: usize, replicas| {
-            let spec = TableSpec { replicas, ..TableSpec::new("carts") };
+        let ask = async |node: usize, replicas: u8| {
+            let spec = TableSpec { replicas: replicas.into(), ..TableSpec::new("carts") };
             bed.probe(&nodes[node]).await.call(create(spec), &[]).await.unwrap()
         };
         let (minority, majority) = zip(ask(0, 1), ask(4, 2)).await;
@@ -48,7 +48,7 @@ fn a_name_created_on_both_sides_of_a_partition_makes_one_table() {
         bed.heal().await;
         let cluster = agreed(bed).await;
         assert_eq!(cluster.tables.len(), 2);
-        assert_eq!(cluster.table_named("carts").unwrap().spec.replicas, 2);
+        assert_eq!(cluster.table_named("carts").unwrap().spec.replicas.total(), 2);
     });
 }
 
@@ -81,6 +81,7 @@ fn no_two_nodes_ever_hold_different_clusters_for_one_epoch() {
         let clients = [bed.client()];
         let nemesis = Nemesis::new(bed, &clients, faults.into());
         zip(join_all(nodes.iter().map(propose)), nemesis.run(end)).await;
+        bed.heal().await;
 
         // A decided epoch may be known to nobody until the next change brings it out.
         world.sleep(5 * SECOND).await;

@@ -5,7 +5,7 @@ use ringkv_server::gossip::{Gossip, ROUND};
 use ringkv_sim_world::Random;
 use ringkv_wire::message::{Admin, Answer, Operation};
 use ringkv_wire::peer::ControlRequest;
-use ringkv_wire::{Cluster, ClusterId, Member, NodeId, Ownership, frame};
+use ringkv_wire::{Cluster, ClusterId, Member, NodeId, frame};
 
 use crate::*;
 
@@ -94,14 +94,8 @@ struct Crowd {
 
 impl Crowd {
     fn new(count: u64) -> Self {
-        let (address, ownership) = ("127.0.0.1:1".parse().unwrap(), Ownership::Member);
-        let member = |id| Member {
-            id: NodeId(id),
-            address,
-            peer_address: address,
-            ownership,
-            placement: Default::default(),
-        };
+        let address = "127.0.0.1:1".parse().unwrap();
+        let member = |id| Member::new(NodeId(id), address, address);
         let mut cluster = Cluster::found(ClusterId(1), member(0));
         cluster.members.extend((1..count).map(member));
         let nodes = (0..count).map(|id| Gossip::new(NodeId(id), &cluster, false, Duration::ZERO));

@@ -112,7 +112,7 @@ fn the_sweep_makes_again_an_entry_that_was_lost_with_its_only_disk() {
         bed.form_with(5, without_hints).await;
         let client = bed.client();
         client
-            .call(Request::CreateTable(&TableSpec { replicas: 1, ..TableSpec::new(TABLE) }))
+            .call(Request::CreateTable(&TableSpec { replicas: 1.into(), ..TableSpec::new(TABLE) }))
             .await
             .unwrap();
         let (owners, others) = (client.replicas(TABLE, b"k").await.unwrap(), bed.nodes());

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use crate::*;
 
-fn rack(name: &str) -> Option<ringkv_wire::Rack> {
+fn rack(name: &str) -> Option<ringkv_wire::Name> {
     Some(name.parse().unwrap())
 }
 

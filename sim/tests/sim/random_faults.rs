@@ -91,3 +91,13 @@ fn an_update_that_overlooks_the_one_before_is_caught() {
 fn a_row_stored_before_its_index_entries_is_caught() {
     assert_caught(PlantedBug::RowBeforeEntries);
 }
+
+#[test]
+fn a_write_that_overlooks_a_move_is_caught() {
+    assert_caught(PlantedBug::IgnoreNextOwners);
+}
+
+#[test]
+fn a_move_that_trusts_one_source_is_caught() {
+    assert_caught(PlantedBug::TrustOneSource);
+}

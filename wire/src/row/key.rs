@@ -123,3 +123,11 @@ impl PartialOrd for KeyRef<'_> {
         Some(self.cmp(other))
     }
 }
+
+/// A key that leads to the shard which holds `token`.
+pub fn key_at(table: TableId, token: Token) -> Vec<u8> {
+    let mut key = Vec::new();
+    encode_key(&mut key, table, b"*", &[]).expect("it is short");
+    key[..8].copy_from_slice(&token.0.to_le_bytes());
+    key
+}

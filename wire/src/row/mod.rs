@@ -11,7 +11,7 @@ mod tests;
 use bytes::Bytes;
 
 pub use self::batch::{decode_rows, encode_rows};
-pub use self::key::{KeyRef, encode_key, set_table};
+pub use self::key::{KeyRef, encode_key, key_at, set_table};
 use crate::limits::{
     BATCH_BYTES_MAX, BATCH_ROWS_MAX, KEY_BYTES_MAX, SORT_BYTES_MAX, TERM_BYTES_MAX, TERMS_MAX,
     VALUE_BYTES_MAX,

@@ -14,8 +14,7 @@ use ringkv_wire::handshake::{self, Greeting, Hello, Purpose, Welcome};
 use ringkv_wire::limits::FRAME_BYTES_MAX;
 use ringkv_wire::message::{self, Answer, Failure, FailureKind, Operation, Reply, Stamping};
 use ringkv_wire::{
-    Cluster, ClusterId, KeyRef, Member, NodeId, Ownership, RowFields, RowRef, Table, TableSpec,
-    Timestamp,
+    Cluster, ClusterId, KeyRef, Member, NodeId, RowFields, RowRef, Table, TableSpec, Timestamp,
 };
 
 use super::{Action, Config, Core, LinkId, Now, Output, Request, TIMEOUT_DEFAULT};
@@ -34,13 +33,7 @@ fn address(node: usize) -> SocketAddr {
 
 fn member(node: usize) -> Member {
     let (id, address) = (NodeId(node as u64 + 100), address(node));
-    Member {
-        id,
-        address,
-        peer_address: address,
-        ownership: Ownership::Member,
-        placement: Default::default(),
-    }
+    Member::new(id, address, address)
 }
 
 fn failed(kind: FailureKind) -> Answer {

@@ -17,7 +17,7 @@ fn requests_go_to_the_owning_shard_of_a_replica_and_spread_over_all() {
         script.answer(&asked, Answer::Absent);
         script.result().unwrap();
         let slice = Token::of(&number.to_le_bytes()).slice();
-        assert!(ring.replicas(slice, 3).contains(&(asked.node as u16)));
+        assert!(ring.replicas(slice, &"dc1=3".parse().unwrap()).contains(&(asked.node as u16)));
         if round == 1 {
             assert_eq!(asked.shard, slice.shard(SHARDS));
             served[asked.node] += 1;

@@ -36,11 +36,11 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Serve(arguments) => serve::run(*arguments),
-        Command::Dev(arguments) => dev::run(&arguments),
+        Command::Dev(arguments) => dev::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Client(command) => return ringkv_cli::run(command),
     };
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) => {
             eprintln!("ringkv: {error:#}");
             ExitCode::FAILURE

@@ -2,10 +2,12 @@
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::process::ExitCode;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use ringkv_runtime::{CoreThread, CpuClaim, Runtime};
-use ringkv_server::{Node, NodeHandle, Ready};
+use ringkv_server::{Config, Node, NodeHandle, Ready};
+use ringkv_wire::{Member, NodeId};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -20,13 +22,31 @@ pub(crate) struct Arguments {
     /// A TOML file whose keys are these flags' names. Flags win over it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// With --join: say about how much would move, and start nothing
+    #[arg(long)]
+    dry_run: bool,
 }
 
-pub(crate) fn run(Arguments { settings, config }: Arguments) -> Result<()> {
+pub(crate) fn run(Arguments { settings, config, dry_run }: Arguments) -> Result<ExitCode> {
     let config = match config {
         Some(path) => settings.or_file(&path)?.into_config()?,
         None => settings.into_config()?,
     };
+    if dry_run { preview_join(&config) } else { serve(config).map(|()| ExitCode::SUCCESS) }
+}
+
+/// The real node draws its own id, so its share will differ by a few percent.
+fn preview_join(config: &Config) -> Result<ExitCode> {
+    let join = config.join.as_ref().context("--dry-run goes with --join and a new directory")?;
+    let (address, peer_address) = config.listen.advertised()?;
+    Ok(ringkv_cli::preview_join(join.address, |cluster, contact| {
+        let (placement, replaces) = config.place_in(cluster, contact)?;
+        cluster
+            .admit(&Member { placement, ..Member::new(NodeId(0), address, peer_address) }, replaces)
+    }))
+}
+
+fn serve(config: Config) -> Result<()> {
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_target(false)

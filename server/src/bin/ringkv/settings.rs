@@ -9,7 +9,7 @@ use clap::{Args, FromArgMatches, ValueEnum};
 use ringkv_engine::{Compaction, SyncMode};
 use ringkv_server::{Config, DailyWindow, Join, Listen, MEMORY_PER_SHARD_BYTES_MIN};
 use ringkv_wire::limits::SHARDS_MAX;
-use ringkv_wire::{Rack, Weight};
+use ringkv_wire::{Name, Weight};
 
 const DIR_DEFAULT: &str = "ringkv-data";
 const MEMORY_DEFAULT: ByteSize = ByteSize::gib(2);
@@ -28,15 +28,21 @@ pub(crate) struct Settings {
     /// A copy of a member's cluster.secret, for --join
     #[arg(long, value_name = "FILE")]
     secret_file: Option<PathBuf>,
+    /// With --join: take the place of this dead member, named by its address or id
+    #[arg(long, value_name = "NODE")]
+    replace: Option<String>,
     /// Threads that hold data [default: the usable CPUs less one, at least one]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=i64::from(SHARDS_MAX)))]
     shards: Option<u16>,
     /// All the memory that the node may use [default: 2GiB]
     #[arg(long, value_name = "SIZE")]
     memory: Option<ByteSize>,
+    /// Each datacenter has its own replicas of a table [default: that of the --join node, or dc1]
+    #[arg(long, value_name = "NAME")]
+    datacenter: Option<Name>,
     /// Nodes that may fail together share a rack, and a row's replicas go to different ones
     #[arg(long, value_name = "NAME")]
-    rack: Option<Rack>,
+    rack: Option<Name>,
     /// This node's share of the data, from 0.1 to 16 [default: 1]
     #[arg(long)]
     weight: Option<Weight>,
@@ -109,6 +115,8 @@ impl Settings {
             listen: self.listen.or(file.listen),
             join: self.join.or(file.join),
             secret_file: self.secret_file.or(file.secret_file),
+            replace: self.replace.or(file.replace),
+            datacenter: self.datacenter.or(file.datacenter),
             shards: self.shards.or(file.shards),
             memory: self.memory.or(file.memory),
             rack: self.rack.or(file.rack),
@@ -191,7 +199,7 @@ impl Settings {
         config.hint_quota_bytes = self.hint_quota.map_or(config.hint_quota_bytes, |size| size.0);
         config.repair_interval = self.repair_interval.map_or(config.repair_interval, Into::into);
         ensure!(config.repair_interval.as_secs() >= 1, "--repair-interval must be at least 1s");
-        (config.rack, config.weight) = (self.rack, self.weight);
+        (config.datacenter, config.rack, config.weight) = (self.datacenter, self.rack, self.weight);
         config.repair_window = self.repair_window;
         if let Some(SyncChoice::Periodic) = self.sync {
             config.engine.sync = SyncMode::Periodic;
@@ -206,6 +214,9 @@ impl Settings {
 
     fn join(&self) -> Result<Option<Join>> {
         let (member, path) = match (&self.join, &self.secret_file) {
+            (None, None) if self.replace.is_some() => {
+                bail!("--replace goes with --join and --secret-file")
+            }
             (None, None) => return Ok(None),
             (Some(member), Some(path)) => (member, path),
             (Some(_), None) => {
@@ -218,7 +229,7 @@ impl Settings {
         let address = address(member).map_err(|error| anyhow!("--join {member:?}: {error}"))?;
         let read = || std::fs::read_to_string(path)?.parse().map_err(anyhow::Error::msg);
         let secret = read().with_context(|| format!("--secret-file {}", path.display()))?;
-        Ok(Some(Join { address, secret }))
+        Ok(Some(Join { address, secret, replaces: self.replace.clone() }))
     }
 }
 

@@ -56,14 +56,6 @@ fn least_reached(pages: &[Summary]) -> &Cut {
     pages.iter().map(|page| &page.reached).min().expect("there are replicas")
 }
 
-/// Leaves of `spans` what comes after `cut`.
-pub(super) fn skip_to(spans: &mut Vec<Span>, cut: Cut) {
-    spans.retain(|span| span.until > cut);
-    if let Some(first) = spans.first_mut() {
-        first.after = first.after.take().max(Some(cut));
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use ringkv_wire::{Timestamp, Token};

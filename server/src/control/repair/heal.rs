@@ -11,10 +11,31 @@ use ringkv_wire::message::{Failure, RepairTally};
 use ringkv_wire::{Level, Tokens};
 
 use crate::control::Control;
+use crate::control::moves::require_sources;
+use crate::error::changed;
 use crate::mail::{Duty, Unhealed};
+use crate::units::Unit;
+use crate::view::{MemberIndex, View};
 
 /// A write that this node acknowledged and then lost may still be on its way to the others.
 const WRITES_IN_FLIGHT: Duration = Duration::from_secs(5);
+
+/// Its copy may have counted toward a quorum of all replicas, or of those in its datacenter.
+fn has_sources(
+    view: &View,
+    unit: &Unit,
+    me: MemberIndex,
+    is_source: impl Fn(MemberIndex) -> bool,
+) -> bool {
+    if unit.is_gained_by(me) {
+        return require_sources(view, unit, is_source).is_ok();
+    }
+    let nearby = &view.by_datacenter(&unit.replicas)[view.cluster.datacenter_of(me)];
+    [&unit.replicas, nearby].into_iter().filter(|group| group.len() > 1).all(|group| {
+        group.iter().filter(|&&member| is_source(member)).count()
+            > group.len() - Level::Quorum.needed(group.len())
+    })
+}
 
 impl<E: Env> Control<E> {
     pub(super) async fn heal(&self) -> RepairTally {
@@ -42,32 +63,43 @@ impl<E: Env> Control<E> {
         }
 
         let view = self.view();
-        let lone = view.cluster.tables.iter().filter(|table| view.copies(table) == 1);
-        let mut rest = Unhealed {
-            tokens: Vec::new(),
-            tables: lone.flat_map(|table| [table.id, table.id.index()]).collect(),
-        };
-        let me = view.place_of(self.identity.node);
-        for unit in Vec::from_iter(self.own_units(&view).map(|it| it.0)) {
+        let me = view
+            .place_of(self.identity.node)
+            .filter(|_| view.releasing.is_none())
+            .ok_or_else(changed)?;
+        let mut rest = Unhealed::default();
+        for unit in view
+            .units()
+            .iter()
+            .filter(|unit| unit.replicas.contains(&me) || unit.next.contains(&me))
+        {
             let tokens: Vec<Tokens> = unit.tokens.iter().flat_map(|it| it.within(&lost)).collect();
-            let copies = unit.replicas.len();
-            if tokens.is_empty() || copies == 1 {
+            if tokens.is_empty() {
+                continue;
+            } else if unit.replicas[..] == [me] {
+                let tables = unit.tables.iter().flat_map(|table| [*table, table.index()]);
+                rest.tables
+                    .extend(tables.flat_map(|table| tokens.iter().map(move |&it| (table, it))));
                 continue;
             }
-            let mut compared = self.compare_unit(&view, unit, &tokens).await;
+            let compared = self.compare_unit(&view, unit, &tokens).await;
             *tally += compared.tally;
-            let took_part = me.and_then(|me| compared.replicas.remove(&me)).is_some();
-            let doubtful = |theirs: Vec<Tokens>| {
-                Vec::from_iter(tokens.iter().flat_map(|it| it.within(&theirs)))
+            let is_healed = |range: &Tokens| {
+                let is_source = |member| member != me && compared.is_sound(member, &[*range]);
+                compared.replicas.contains_key(&me) && has_sources(&view, unit, me, is_source)
             };
-            let mut others: Vec<_> = compared.replicas.into_values().map(doubtful).collect();
-            others.sort_by_key(Vec::len);
-            match others.get(..copies - Level::Quorum.needed(copies) + 1).filter(|_| took_part) {
-                Some(sources) => rest.tokens.extend(sources.concat()),
-                None => rest.tokens.extend(tokens),
-            }
+            let doubtful = Tokens::ALL.within(&Vec::from_iter(
+                compared.replicas.iter().filter(|it| *it.0 != me).flat_map(|it| it.1.clone()),
+            ));
+            let parts = tokens
+                .iter()
+                .flat_map(|it| it.within(&doubtful))
+                .chain(Tokens::difference(&tokens, &doubtful));
+            rest.tokens.extend(parts.filter(|part| !is_healed(part)));
         }
-
+        if self.view().cluster.placement_epoch != view.cluster.placement_epoch {
+            return Err(changed());
+        }
         let rest = Arc::new(rest);
         for (shard, losses) in (0..).zip(losses) {
             let marked =

@@ -23,7 +23,10 @@ pub(super) type Agreement = (UnitId, Replicas);
 
 impl<E: Env> Control<E> {
     /// The units that this node is a replica of, each with its place among those that are up.
-    pub(super) fn own_units<'a>(&self, view: &'a View) -> impl Iterator<Item = (&'a Unit, usize)> {
+    pub(in crate::control) fn own_units<'a>(
+        &self,
+        view: &'a View,
+    ) -> impl Iterator<Item = (&'a Unit, usize)> {
         let me = view.place_of(self.identity.node);
         let own = view
             .units()
@@ -41,6 +44,7 @@ impl<E: Env> Control<E> {
         let view = self.view();
         let led: Vec<_> = self.own_units(&view).filter(|it| it.1 == 0).map(|it| it.0).collect();
         tally += self.repair_units(&view, &led, || true).await.1;
+        self.raise_cluster_floor(Duration::ZERO).await;
         self.sweep_indexes(&led).await;
         tally
     }
@@ -67,13 +71,13 @@ impl<E: Env> Control<E> {
             let compared = self.compare_unit(&view, unit, &unit.tokens).await;
             self.count(compared.tally);
             tally += compared.tally;
-            let mut lost = compared.replicas.values().flatten();
-            let is_whole = compared.replicas.len() == unit.replicas.len()
-                && lost.all(|lost| lost.within(&unit.tokens).is_empty());
+            let is_whole =
+                unit.replicas.iter().all(|&replica| compared.is_sound(replica, &unit.tokens));
             tally.slices_incomplete -= if is_whole { u64::from(unit.slices) } else { 0 };
             let is_safe = is_whole && !compared.moved_old_state
                 || self.env.has_bug(PlantedBug::PurgeWithoutEveryReplica);
-            let safe_point = SafePoint { at: closed, tables_below: view.cluster.next_table_id };
+            let safe_point =
+                SafePoint { at: closed, tables_below: first_view.cluster.next_table_id };
             let safe_point =
                 if is_safe && closed > Timestamp(0) { safe_point } else { SafePoint::default() };
             let replicas = Replicas::from_iter(compared.replicas.into_keys());

@@ -7,21 +7,36 @@ use std::time::Duration;
 use ringkv_env::Env;
 use ringkv_wire::message::Health;
 use ringkv_wire::peer::{ControlReply, ControlRequest};
-use ringkv_wire::{NodeId, Timestamp, UnitId};
+use ringkv_wire::{Epoch, NodeId, Timestamp, UnitId};
 
 use crate::control::Control;
 use crate::units::Unit;
+use crate::view::View;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const BACKOFF_MAX: Duration = Duration::from_secs(300);
 /// Hints are the cheaper way to catch up, so they get a head start.
 const HINTS_FIRST_MAX: Duration = Duration::from_secs(60);
 
+/// For each unit, the replicas that this node has yet to be compared with.
+#[derive(Default)]
+struct Owed {
+    units: BTreeMap<UnitId, BTreeSet<NodeId>>,
+    /// What those units follow from. It is set until the node has caught up.
+    basis: Option<(Epoch, Vec<UnitId>)>,
+}
+
+impl Owed {
+    fn basis_in(view: &View) -> (Epoch, Vec<UnitId>) {
+        (view.cluster.placement_epoch, view.units().iter().map(|unit| unit.id).collect())
+    }
+}
+
 impl<E: Env> Control<E> {
     pub(in crate::control) fn start_repairs(self: &Rc<Self>) {
         let this = self.clone();
         self.spawn(async move { this.repeat(async || this.repair_routinely().await).await });
-        let (this, mut owed) = (self.clone(), BTreeMap::new());
+        let (this, mut owed) = (self.clone(), Owed::default());
         self.spawn(async move { this.repeat(async || this.catch_up(&mut owed).await).await });
         let this = self.clone();
         self.spawn(async move { this.repeat(async || this.heal_if_damaged().await).await });
@@ -56,6 +71,7 @@ impl<E: Env> Control<E> {
             return true;
         }
         self.repair_units(&view, &due, || is_allowed().is_some()).await;
+        self.raise_cluster_floor(self.repairs.interval / 4).await;
         if is_allowed().is_some() {
             self.sweep_indexes(&due).await;
         }
@@ -91,14 +107,19 @@ impl<E: Env> Control<E> {
         }
     }
 
-    /// `owed` holds, for each unit, the replicas that this one has yet to be compared with.
-    async fn catch_up(self: &Rc<Self>, owed: &mut BTreeMap<UnitId, BTreeSet<NodeId>>) -> bool {
+    async fn catch_up(self: &Rc<Self>, Owed { units: owed, basis }: &mut Owed) -> bool {
         let me = self.identity.node;
+        // Other units may hold those rows now, and a move may have brought more that are behind.
+        if basis.take_if(|basis| *basis != Owed::basis_in(&self.view())).is_some() {
+            owed.clear();
+            self.repairs.has_fallen_behind.set(true);
+        }
         if self.repairs.has_fallen_behind.get() {
             let has_its_hints = self.gossiped.wait_until(|| self.health(me) == Health::Healthy);
             self.env.before(self.env.now() + HINTS_FIRST_MAX, has_its_hints).await;
             self.repairs.has_fallen_behind.set(false);
             let view = self.view();
+            *basis = Some(Owed::basis_in(&view));
             let ids = |unit: &Unit| {
                 unit.replicas.iter().map(|&at| view.member(at).id).filter(|&id| id != me).collect()
             };
@@ -111,7 +132,8 @@ impl<E: Env> Control<E> {
         let ready = owed.iter().filter(|(_, others)| can_progress(others));
         let ready: Vec<_> = ready.filter_map(|(&unit, _)| view.units().get(unit)).collect();
         if ready.is_empty() {
-            self.store_whether_behind(!owed.is_empty()).await;
+            basis.take_if(|_| owed.is_empty() && view.cluster.moving.is_empty());
+            self.store_whether_behind(basis.is_some()).await;
             return true;
         }
         for (unit, replicas) in self.repair_units(&view, &ready, || true).await.0 {
@@ -150,6 +172,7 @@ impl<E: Env> Control<E> {
         self.store_setbacks().await;
         // They are taken out first, since they may miss more while they are being told.
         let view = self.view();
+        self.needs.borrow_mut().missed.retain(|&node| view.place_of(node).is_some());
         let is_told = |node| {
             let is_missed = self.needs.borrow().missed.contains(&node);
             is_missed && self.is_up(node) && self.needs.borrow_mut().missed.remove(&node)

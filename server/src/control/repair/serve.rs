@@ -24,7 +24,7 @@ impl<E: Env> Control<E> {
     ) -> Result<RepairReply, Failure> {
         let (items, is_fetch) = match request {
             RepairRequest::Summarize { spans, level } => {
-                return self.summarize(scope, &spans, level).await;
+                return self.summarize(&scope, &spans, level).await;
             }
             RepairRequest::Fetch(keys) => (keys, true),
             RepairRequest::Store(rows) => (rows, false),
@@ -38,7 +38,7 @@ impl<E: Env> Control<E> {
         for (shard, items) in by_shard {
             let request =
                 if is_fetch { RepairRequest::Fetch(items) } else { RepairRequest::Store(items) };
-            match self.ask_shard(shard, scope, request).await? {
+            match self.ask_shard(shard, &scope, request).await? {
                 RepairReply::Rows(rows) => fetched.extend(rows),
                 RepairReply::Stored => {}
                 other => return Ok(other),
@@ -52,7 +52,7 @@ impl<E: Env> Control<E> {
 
     async fn summarize(
         &self,
-        scope: Scope,
+        scope: &Scope,
         spans: &[Span],
         level: u8,
     ) -> Result<RepairReply, Failure> {
@@ -83,9 +83,9 @@ impl<E: Env> Control<E> {
     async fn ask_shard(
         &self,
         shard: u16,
-        scope: Scope,
+        scope: &Scope,
         request: RepairRequest,
     ) -> Result<RepairReply, Failure> {
-        self.shards.ask(shard, |reply| Duty::Repair(scope, request, reply)).await?
+        self.shards.ask(shard, |reply| Duty::Repair(scope.clone(), request, reply)).await?
     }
 }

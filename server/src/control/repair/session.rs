@@ -19,8 +19,9 @@ use ringkv_wire::repair::{
 use ringkv_wire::state::State;
 use ringkv_wire::{Conflicts, KeyRef, Row, Span, Timestamp, Tokens};
 
-use super::compare::{differing_rows, differing_spans, skip_to};
+use super::compare::{differing_rows, differing_spans};
 use crate::control::Control;
+use crate::error::changed;
 use crate::units::Unit;
 use crate::view::{MemberIndex, View};
 
@@ -33,13 +34,24 @@ const HORIZONS_MAX: usize = 8;
 
 /// How a session ended.
 #[derive(Default)]
-pub(super) struct Compared {
+pub(in crate::control) struct Compared {
     /// The replicas that now agree, each with where it may have lost rows to damage.
-    pub(super) replicas: BTreeMap<MemberIndex, Vec<Tokens>>,
-    pub(super) tally: RepairTally,
+    pub(in crate::control) replicas: BTreeMap<MemberIndex, Vec<Tokens>>,
+    pub(in crate::control) tally: RepairTally,
+    /// No replica has purged past this.
+    pub(in crate::control) horizon: SafePoint,
     /// A replica lacked a state old enough to be purged. It may have built on what it had instead,
     /// and that may still be on its way to the others.
     pub(super) moved_old_state: bool,
+}
+
+impl Compared {
+    /// Whether it took part, and has lost nothing of `tokens`.
+    pub(in crate::control) fn is_sound(&self, member: MemberIndex, tokens: &[Tokens]) -> bool {
+        self.replicas
+            .get(&member)
+            .is_some_and(|lost| lost.iter().all(|lost| lost.within(tokens).is_empty()))
+    }
 }
 
 enum Setback {
@@ -53,6 +65,8 @@ struct Session<'a, E: Env> {
     view: &'a View,
     scope: Scope,
     replicas: Vec<(MemberIndex, Vec<Tokens>)>,
+    /// This node, if the unit is moving to it. Its lack of a row says nothing.
+    newcomer: Option<MemberIndex>,
     tally: RepairTally,
     moved_old_state: bool,
     meter: Cell<u64>,
@@ -72,20 +86,27 @@ struct Move {
 }
 
 impl<E: Env> Control<E> {
-    /// Compares `tokens` of the unit among those of its replicas that are up.
-    pub(super) async fn compare_unit(
+    /// Compares `tokens` of the unit among those of its replicas that are up, and this node if it is
+    /// becoming one.
+    pub(in crate::control) async fn compare_unit(
         &self,
         view: &View,
         unit: &Unit,
         tokens: &[Tokens],
     ) -> Compared {
         let _leading = self.repairs.leading.take(1).await;
-        let horizon = self.state.get().ledger.units.get(&unit.id).copied().unwrap_or_default();
-        let up = unit.replicas.iter().filter(|&&replica| self.is_up(view.member(replica).id));
+        let horizon = self.state.get().ledger.floors.safe_point;
+        let newcomer = view.place_of(self.identity.node).filter(|&me| unit.is_gained_by(me));
+        let up = unit
+            .replicas
+            .iter()
+            .chain(&newcomer)
+            .filter(|&&replica| self.is_up(view.member(replica).id));
         let mut session = Session {
             control: self,
             view,
-            scope: Scope { epoch: view.cluster.epoch, unit: unit.id, horizon: horizon.safe_point },
+            scope: Scope { epoch: view.cluster.epoch, tables: unit.tables.clone(), horizon },
+            newcomer,
             replicas: up.map(|&replica| (replica, Vec::new())).collect(),
             tally: RepairTally::default(),
             moved_old_state: false,
@@ -106,6 +127,7 @@ impl<E: Env> Control<E> {
         Compared {
             replicas: session.replicas.into_iter().collect(),
             tally,
+            horizon: session.scope.horizon,
             moved_old_state: session.moved_old_state,
         }
     }
@@ -136,7 +158,7 @@ impl<E: Env> Session<'_, E> {
                     self.send(batch).await.map(|()| reached)?
                 }
             };
-            skip_to(&mut spans, reached);
+            Span::skip_to(&mut spans, reached);
         }
         Ok(())
     }
@@ -164,8 +186,10 @@ impl<E: Env> Session<'_, E> {
         versions: &[Option<&Chunk>],
         pages: &[Summary],
     ) {
-        let is_sound =
-            |place: usize| !pages[place].lost.iter().any(|lost| lost.contains(key.token()));
+        let is_sound = |place: usize| {
+            Some(self.replicas[place].0) != self.newcomer
+                && !pages[place].lost.iter().any(|lost| lost.contains(key.token()))
+        };
         let is_remote = |place: usize| {
             self.view.member(self.replicas[place].0).id != self.control.identity.node
         };
@@ -238,7 +262,7 @@ impl<E: Env> Session<'_, E> {
 
     async fn ask(&self, place: usize, request: RepairRequest) -> Result<RepairReply, Setback> {
         let (control, member) = (self.control, self.view.member(self.replicas[place].0));
-        let request = ControlRequest::Repair(self.scope, request);
+        let request = ControlRequest::Repair(self.scope.clone(), request);
         let call = async { Some(control.ask(member, request, CALL_TIMEOUT, &self.meter).await) };
         let death = control
             .gossiped
@@ -249,7 +273,9 @@ impl<E: Env> Session<'_, E> {
             }
             Some(ControlReply::Repair(reply)) => Ok(reply),
             Some(ControlReply::Failed(failure)) => {
-                tracing::warn!("a repair goes on without {}: {failure}", member.address);
+                if failure != changed() {
+                    tracing::warn!("a repair goes on without {}: {failure}", member.address);
+                }
                 Err(Setback::Failed(place))
             }
             _ => Err(Setback::Failed(place)),

@@ -1,6 +1,7 @@
 //! Getting answers from as few replicas as will do.
 
 use std::cell::Cell;
+use std::cmp::Reverse;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -11,7 +12,8 @@ use ringkv_wire::peer::ReplicaOperation;
 use smallvec::SmallVec;
 
 use super::Plan;
-use super::round::{Round, shortfall};
+use super::quorum::{Quorum, Seats};
+use super::round::{Cause, Round};
 use crate::shard::Shard;
 use crate::shard::outcome::Outcome;
 use crate::view::MemberIndex;
@@ -51,71 +53,93 @@ impl Questions {
 }
 
 impl<E: Env> Shard<E> {
-    /// Gets exactly `needed` answers. A replica that fails is replaced at once, and when one is
-    /// late all the rest are asked.
+    /// Gets just enough answers. A replica that fails is replaced at once, and when one is late all
+    /// the rest that could help are asked.
     pub(super) async fn gather(
         self: &Rc<Self>,
         plan: &Plan<E>,
         body: &[u8],
         questions: Questions,
-        needed: usize,
+        needed: &Quorum,
         deadline: Duration,
     ) -> Result<Answers, Failure> {
         // With no replica to spare there is nothing to choose or to time.
-        let start = (needed < plan.replicas.len()).then(|| self.env.now());
-        let order = start.map_or_else(|| plan.replicas.clone(), |now| self.best_first(plan, now));
-        let (chosen, mut spares) = (&order[..needed], order[needed..].iter().copied());
+        let start = (needed.lacking(0) < plan.replicas.len()).then(|| self.env.now());
+        let mut spares =
+            start.map_or_else(|| plan.replicas.clone(), |now| self.best_first(plan, now));
+        let (mut round, mut answers, mut cause) =
+            (Round::new(self, plan, body), Answers::new(), Cause::default());
+        let (mut hoped, mut answered): (Seats, Seats) = (0, 0);
+        // Asks spares until those that it `counts_on` would be enough. Gives those that it asked.
+        let mut ask_more = |round: &mut Round<'_, E>, counts_on: &dyn Fn(Seats) -> Seats, later| {
+            let mut asked = 0;
+            spares.retain(|&mut member| {
+                let is_wanted = needed.worth(plan.seat(member), counts_on(asked)) > 0;
+                if is_wanted {
+                    round.ask(member, if asked == 0 { questions.first } else { later });
+                    asked |= plan.seat(member);
+                }
+                !is_wanted
+            });
+            asked
+        };
+        let chosen = ask_more(&mut round, &|asked| asked, questions.others);
+        hoped |= chosen;
 
-        let mut round = Round::new(self, plan, body);
-        for (rank, &member) in chosen.iter().enumerate() {
-            round.ask(member, if rank == 0 { questions.first } else { questions.others });
-        }
         let mut hedge_at = start.map(|start| start + self.pace.hedge_delay());
-        let (mut answers, mut cause) = (Answers::new(), None);
         let mut _held_rows = SmallVec::<[Permit; 1]>::new();
-
-        while answers.len() < needed {
-            if answers.len() + round.unanswered() < needed {
-                return Err(shortfall(answers.len(), needed, "answered", cause));
+        while !needed.is_met(answered) {
+            if !needed.is_met(hoped) {
+                return Err(cause.shortfall(needed.tally(answered), "answered"));
             }
             match round.next(hedge_at.map_or(deadline, |at| at.min(deadline))).await {
-                Some((_, Outcome::Failed(failure))) => {
-                    cause = Some(failure);
-                    spares.next().into_iter().for_each(|spare| round.ask(spare, questions.first));
+                Some((member, Outcome::Failed(failure))) => {
+                    cause.note(failure);
+                    hoped &= !plan.seat(member);
+                    hoped |= ask_more(&mut round, &|asked| hoped | asked, questions.first);
                 }
                 Some(answer) => {
+                    answered |= plan.seat(answer.0);
                     if let Outcome::Row(row) = &answer.1
                         && row.view().bytes().len() > SMALL_ROW_BYTES
-                        && answers.len() + 1 < needed
+                        && !needed.is_met(answered)
                     {
                         _held_rows.push(self.reserve(row.view().bytes().len())?);
                     }
                     answers.push(answer);
                 }
                 None if hedge_at.take().is_some_and(|at| at < deadline) => {
-                    spares.by_ref().for_each(|spare| round.ask(spare, questions.first));
+                    hoped |= ask_more(&mut round, &|_| answered, questions.first);
                 }
-                None => return Err(shortfall(answers.len(), needed, "answered", cause)),
+                None => return Err(cause.shortfall(needed.tally(answered), "answered")),
             }
         }
 
         if let Some(start) = start {
             let now = self.env.now();
             self.pace.record(now - start);
-            let overtaken = |member: &&u16| answers.iter().all(|(other, _)| other != *member);
             if hedge_at.is_none() {
-                chosen.iter().filter(overtaken).for_each(|late| plan.routes.peer(*late).shun(now));
+                plan.members_in(chosen & !answered)
+                    .for_each(|late| plan.routes.peer(late).shun(now));
             }
         }
         Ok(answers)
     }
 
-    /// The healthiest first, then this shard, then the least busy.
+    /// The healthiest first, then those nearby, those that a move leaves in place, this shard, and
+    /// the least busy.
     pub(super) fn best_first(&self, plan: &Plan<E>, now: Duration) -> Replicas {
         let mut order = plan.replicas.clone();
         order.sort_by_key(|&member| {
-            let peer = plan.routes.peer(member);
-            (peer.standing(now), plan.local != Some(member), peer.backlog(plan.slice))
+            let (peer, worth) = (plan.routes.peer(member), plan.needed.worth(plan.seat(member), 0));
+            let is_far = plan.routes.is_remote(member);
+            (
+                peer.standing(now),
+                is_far,
+                Reverse(worth),
+                plan.local != Some(member),
+                peer.backlog(plan.slice),
+            )
         });
         order
     }

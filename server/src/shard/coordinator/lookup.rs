@@ -109,7 +109,7 @@ impl<E: Env> Shard<E> {
         let key = target_of(entry.view())?;
         let key = KeyRef::parse_prefix(&key)?;
         let plan = self.plan_of(key, source)?;
-        let held = self.read(&plan, key, plan.needed, deadline).await?;
+        let held = self.read(&plan, key, &plan.needed, deadline).await?;
         let (stamp, newest) =
             (entry.view().timestamp(), held.as_ref().map(|row| row.view().timestamp()));
         let found = self.if_live(held)?.filter(|row| row.view().terms().any(|term| term == wanted));

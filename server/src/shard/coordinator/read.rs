@@ -9,13 +9,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ringkv_env::{Env, PlantedBug};
-use ringkv_wire::message::{Failure, Health};
+use ringkv_wire::message::{Failure, FailureKind, Health};
 use ringkv_wire::peer::ReplicaOperation::{Digest, Read};
 use ringkv_wire::state::State;
 use ringkv_wire::{Conflicts, KeyRef, Kind, Replicas, Row, Timestamp};
 
 use super::Plan;
 use super::gather::{Answers, Questions};
+use super::quorum::Quorum;
 use super::store::Delivery;
 use crate::error::{invalid, unavailable};
 use crate::shard::Shard;
@@ -70,11 +71,13 @@ impl<E: Env> Shard<E> {
         key: KeyRef<'_>,
         at_least: Timestamp,
     ) -> Option<Option<Row>> {
-        let local = plan.local.filter(|_| plan.needed == 1 && plan.conflicts == Conflicts::Lww)?;
+        let local = plan
+            .local
+            .filter(|&me| plan.needed.is_met(plan.seat(me)) && plan.conflicts == Conflicts::Lww)?;
         if plan.routes.peer(local).health() != Health::Healthy {
             return None;
         }
-        self.may_serve(plan.epoch(), key).ok()?;
+        self.may_serve(plan.cluster().placement_epoch, key).ok()?;
         let held = self.engine.get_cached(key).filter(|held| timestamp_of(held) >= at_least)?;
         self.if_live(held).ok()
     }
@@ -92,15 +95,24 @@ impl<E: Env> Shard<E> {
                 "a minimum timestamp says nothing of concurrent updates, so only lww tables take one",
             ));
         }
-        for needed in plan.needed..=plan.replicas.len() {
-            let held = self.read(plan, key, needed, deadline).await?;
-            let may_be_purged =
-                || needed >= plan.quorum() && at_least < self.open_from(key.table());
-            if timestamp_of(&held) >= at_least || held.is_none() && may_be_purged() {
-                return self.if_live(held);
+        self.across_moves(plan, deadline, async |plan| {
+            let mut wider = None;
+            loop {
+                let needed = wider.as_ref().unwrap_or(&plan.needed);
+                let held = self.read(plan, key, needed, deadline).await?;
+                let may_be_purged =
+                    || needed.is_majority() && at_least < self.open_from(key.table());
+                if timestamp_of(&held) >= at_least || held.is_none() && may_be_purged() {
+                    return self.if_live(held);
+                }
+                wider = Some(needed.one_more().ok_or_else(|| {
+                    unavailable(format!(
+                        "no replica has a version at or above timestamp {at_least} yet"
+                    ))
+                })?);
             }
-        }
-        Err(unavailable(format!("no replica has a version at or above timestamp {at_least} yet")))
+        })
+        .await
     }
 
     /// What a reader may see of it.
@@ -128,7 +140,7 @@ impl<E: Env> Shard<E> {
         self: &Rc<Self>,
         plan: &Plan<E>,
         key: KeyRef<'_>,
-        needed: usize,
+        needed: &Quorum,
         deadline: Duration,
     ) -> Result<Option<Row>, Failure> {
         let mut verdict = None;
@@ -154,16 +166,21 @@ impl<E: Env> Shard<E> {
         plan: &Plan<E>,
         row: &Row,
         holders: &[MemberIndex],
-        needed: usize,
+        needed: &Quorum,
         deadline: Duration,
     ) -> Result<(), Failure> {
-        if holders.len() >= needed || self.env.has_bug(PlantedBug::SkipReadRepair) {
+        if needed.is_met(plan.seats(holders)) || self.env.has_bug(PlantedBug::SkipReadRepair) {
             return Ok(());
         }
         let repair =
             Box::pin(self.store(plan, row, Delivery::Found { holders, needed }, deadline)).await;
         repair.map(drop).map_err(|failure| {
-            unavailable(format!("the replicas differ and could not be repaired: {failure}"))
+            let kind = if failure.kind == FailureKind::Misrouted {
+                failure.kind
+            } else {
+                FailureKind::Unavailable
+            };
+            Failure::new(kind, format!("the replicas differ and could not be repaired: {failure}"))
         })
     }
 }

@@ -11,7 +11,7 @@ use ringkv_engine::Commit;
 use ringkv_env::{Class, Env};
 use ringkv_wire::Row;
 use ringkv_wire::message::{Failure, FailureKind};
-use ringkv_wire::peer::{ReplicaOperation, ReplicaRequest};
+use ringkv_wire::peer::{Relay, ReplicaOperation, ReplicaRequest};
 
 use super::Plan;
 use crate::shard::Shard;
@@ -35,20 +35,27 @@ enum Local {
     Committing(MemberIndex, Commit),
 }
 
-/// Explains a round that fell short, by the last replica that said why.
-#[cold]
-pub(super) fn shortfall(
-    got: usize,
-    needed: usize,
-    verb: &str,
-    cause: Option<Box<Failure>>,
-) -> Failure {
-    let kind = match cause.as_ref().map(|cause| cause.kind) {
-        Some(FailureKind::Overloaded) => FailureKind::Overloaded,
-        _ => FailureKind::Unavailable,
-    };
-    let cause = cause.map_or_else(|| "the time ran out".to_owned(), |cause| cause.message);
-    Failure::new(kind, format!("{got} of the {needed} replicas needed {verb}: {cause}"))
+/// Why replicas failed: what the last one said, unless one of them was misrouted.
+#[derive(Default)]
+pub(super) struct Cause(Option<Box<Failure>>);
+
+impl Cause {
+    pub(super) fn note(&mut self, failure: Box<Failure>) {
+        if self.0.as_ref().is_none_or(|cause| cause.kind != FailureKind::Misrouted) {
+            self.0 = Some(failure);
+        }
+    }
+
+    /// Explains a round that fell short.
+    #[cold]
+    pub(super) fn shortfall(self, (got, needed): (usize, usize), verb: &str) -> Failure {
+        let kind = match self.0.as_ref().map(|cause| cause.kind) {
+            Some(kind @ (FailureKind::Overloaded | FailureKind::Misrouted)) => kind,
+            _ => FailureKind::Unavailable,
+        };
+        let cause = self.0.map_or_else(|| "the time ran out".to_owned(), |cause| cause.message);
+        Failure::new(kind, format!("{got} of the {needed} replicas needed {verb}: {cause}"))
+    }
 }
 
 impl<'a, E: Env> Round<'a, E> {
@@ -61,11 +68,11 @@ impl<'a, E: Env> Round<'a, E> {
         self.unanswered
     }
 
-    /// Each replica may be asked once in a round.
+    /// This shard may be asked once in a round.
     #[inline]
     pub(super) fn ask(&mut self, member: MemberIndex, operation: ReplicaOperation) {
         let Self { shard, plan, body, .. } = *self;
-        let request = ReplicaRequest { epoch: plan.epoch(), operation };
+        let request = ReplicaRequest::new(plan.cluster(), operation);
         self.unanswered += 1;
         if plan.local != Some(member) {
             let caller = self.caller(member, operation);
@@ -79,6 +86,31 @@ impl<'a, E: Env> Round<'a, E> {
                 let reading = async move { caller.answer(this.finish_replica(work).await) };
                 shard.env.spawn(Class::Foreground, reading);
             }
+        }
+    }
+
+    /// Sends the row to the first of `members` alone, which passes it on to the others.
+    pub(super) fn relay(
+        &mut self,
+        members: &[MemberIndex],
+        operation: ReplicaOperation,
+        key: &[u8],
+    ) {
+        let Self { plan, body, .. } = *self;
+        for (rank, &member) in members.iter().enumerate() {
+            let (relay, body) = match rank {
+                0 => (Relay::Keep(members.len() as u8 - 1), body),
+                _ => (Relay::To(plan.routes.view.member(member).id), key),
+            };
+            let request =
+                ReplicaRequest { relay, ..ReplicaRequest::new(plan.cluster(), operation) };
+            self.unanswered += 1;
+            plan.routes.peer(members[0]).call(
+                plan.slice,
+                request,
+                body,
+                self.caller(member, operation),
+            );
         }
     }
 

@@ -12,11 +12,11 @@ use ringkv_env::Env;
 use ringkv_wire::limits::{PAGE_BYTES, PAGE_ROWS_MAX};
 use ringkv_wire::message::{Failure, Query, Target};
 use ringkv_wire::peer::{Page, ReplicaOperation, Scan};
-use ringkv_wire::{Cut, KeyRef, Replicas, Row, Span, TableId, Token, encode_key, frame};
+use ringkv_wire::{Conflicts, Cut, KeyRef, Replicas, Row, Span, encode_key, frame, key_at};
 
 use super::gather::Questions;
-use super::{ROWS_AT_ONCE, Source};
-use crate::error::{invalid, unavailable};
+use super::{Plan, ROWS_AT_ONCE, Source};
+use crate::error::{invalid, misrouted, unavailable};
 use crate::shard::Shard;
 use crate::shard::outcome::Outcome;
 
@@ -70,7 +70,20 @@ impl<E: Env> Shard<E> {
         source: Source,
         deadline: Duration,
     ) -> Result<Page, Failure> {
-        let conflicts = self.plan(key, source)?.conflicts;
+        let attempt = async |plan: &Plan<E>| {
+            self.answer_query(plan.conflicts, key, query, source, deadline).await
+        };
+        self.across_moves(&self.plan(key, source)?, deadline, attempt).await
+    }
+
+    async fn answer_query(
+        self: &Rc<Self>,
+        conflicts: Conflicts,
+        key: KeyRef<'_>,
+        query: &Query,
+        source: Source,
+        deadline: Duration,
+    ) -> Result<Page, Failure> {
         if query.limit == 0 {
             return Err(invalid("a limit is at least 1"));
         }
@@ -146,13 +159,13 @@ impl<E: Env> Shard<E> {
         let plan = self.plan_for(scan.table, first.slice(), source)?;
         let (view, mut scan, mut edge) = (&plan.routes.view, scan.clone(), None);
         if scan.span.until.token().slice() != first.slice() {
-            let end = view.units().end_of_run(first.slice(), plan.replicas.len() as u8);
+            let end = view.units().end_of_run(first.slice(), scan.table);
             edge = Some(Cut::after_token(end.last_token())).filter(|edge| *edge < scan.span.until);
             scan.span.until = edge.clone().unwrap_or(scan.span.until);
         }
-        let body = frame::pack(&address(scan.table, first), &scan, &[]);
+        let body = frame::pack(&key_at(scan.table, first), &scan, &[]);
         let answers = self
-            .gather(&plan, &body, Questions::same(ReplicaOperation::Scan), plan.needed, deadline)
+            .gather(&plan, &body, Questions::same(ReplicaOperation::Scan), &plan.needed, deadline)
             .await?;
         let mut pages = Vec::new();
         for (member, outcome) in answers {
@@ -182,15 +195,13 @@ impl<E: Env> Shard<E> {
                 copies.iter().map(|it| it.1.clone()).reduce(Row::merge).expect("there is a copy");
             let holders =
                 Replicas::from_iter(copies.iter().filter(|it| it.1 == row).map(|it| it.0));
-            if holders.len() < plan.needed {
-                self.spread(
-                    &self.plan_of(row.view().key(), source)?,
-                    &row,
-                    &holders,
-                    plan.needed,
-                    deadline,
-                )
-                .await?;
+            if !plan.needed.is_met(plan.seats(&holders)) {
+                // The row's own slice has the same replicas, but may lie in another of their shards.
+                let own = self.plan_of(row.view().key(), source)?;
+                if own.cluster().placement_epoch != plan.cluster().placement_epoch {
+                    return Err(misrouted());
+                }
+                self.spread(&own, &row, &holders, &own.needed, deadline).await?;
             }
             Ok::<_, Failure>(row)
         };
@@ -202,12 +213,4 @@ impl<E: Env> Shard<E> {
         }
         Ok(Page { rows: merged, reached: reached.or(edge) })
     }
-}
-
-/// A key that leads to the shard which holds `token`.
-fn address(table: TableId, token: Token) -> Vec<u8> {
-    let mut key = Vec::new();
-    encode_key(&mut key, table, b"*", &[]).expect("it is short");
-    key[..8].copy_from_slice(&token.0.to_le_bytes());
-    key
 }

@@ -1,19 +1,21 @@
 //! Getting a row onto enough replicas now, and onto the others in time.
 //!
-//! 1. Send it to every replica that is believed to be up.
-//! 2. If those are too few, or fail, or are late, try the others and any stand-ins too.
+//! 1. Send it to every replica that is believed to be up, and to each other datacenter only once.
+//! 2. If those are too few, or fail, or are late, try the others, direct links and any stand-ins too.
 //! 3. Unless it was refused, keep a hint for each replica that lacks it.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
 use ringkv_env::Env;
 use ringkv_wire::message::{Answer, Failure, FailureKind, Health};
 use ringkv_wire::peer::ReplicaOperation;
-use ringkv_wire::{Replicas, Row};
+use ringkv_wire::{Ownership, Replicas, Row};
 
 use super::Plan;
-use super::round::{Round, shortfall};
+use super::quorum::{Quorum, Seats};
+use super::round::{Cause, Round};
 use crate::shard::Shard;
 use crate::shard::outcome::{Handoff, Outcome};
 use crate::view::MemberIndex;
@@ -32,24 +34,45 @@ pub(super) enum Delivery<'a> {
     /// An index entry or its tombstone, which may be of any age.
     Index,
     /// A version that a read found on too few replicas.
-    Found { holders: &'a [MemberIndex], needed: usize },
+    Found { holders: &'a [MemberIndex], needed: &'a Quorum },
 }
 
 impl<E: Env> Plan<E> {
     /// The next nodes on the ring, best last.
     #[cold]
     fn stand_ins(&self) -> Replicas {
-        let count = self.replicas.len() as u8 + STAND_INS_MAX;
-        let mut others = self.routes.view.ring.replicas(self.slice, count);
-        others.retain(|member| !self.replicas.contains(member));
+        let (view, count) = (&self.routes.view, self.replicas.len() as u8 + STAND_INS_MAX);
+        let nearby =
+            self.routes.datacenter().map(|here| view.ring.replicas_in(here, self.slice, count));
+        let mut others = nearby.unwrap_or_default();
+        others
+            .retain(|&mut it| self.seat(it) == 0 && view.member(it).ownership == Ownership::Member);
         others.sort_by_key(|&member| self.routes.peer(member).health());
         others.reverse();
         others
     }
 }
 
+/// Which replicas a row has been sent to, and what has come of it.
+#[derive(Default)]
+struct Tally {
+    stored: Seats,
+    failed: Seats,
+    /// Not asked, since they seem to be down.
+    avoided: Seats,
+    /// Asked through another replica only, and of those the ones that have since been asked directly.
+    relayed: Seats,
+    doubled: Seats,
+    /// Those whose answers are likely to come soon.
+    likely: Seats,
+    held: usize,
+    holds_likely: usize,
+    holds_due: usize,
+}
+
 impl<E: Env> Shard<E> {
     /// Gives `Done` or `Sloppy`. The failure is `Unknown` unless every recipient declined.
+    #[inline]
     pub(super) async fn store(
         self: &Rc<Self>,
         plan: &Plan<E>,
@@ -57,76 +80,158 @@ impl<E: Env> Shard<E> {
         delivery: Delivery<'_>,
         deadline: Duration,
     ) -> Result<Answer, Failure> {
-        let (operation, holders, needed) = match delivery {
-            Delivery::New => (ReplicaOperation::Write, &[][..], plan.needed),
-            Delivery::Applied(owner) => {
-                (ReplicaOperation::Write, std::slice::from_ref(owner), plan.needed)
+        let may_appear = Cell::new(matches!(delivery, Delivery::Applied(_)));
+        if let Delivery::Found { .. } = delivery {
+            return Box::pin(self.store_once(plan, row, delivery, &Cell::new(true), deadline))
+                .await;
+        }
+        let attempt = async |latest: &Plan<E>| {
+            let is_rerouted =
+                !std::ptr::eq(latest, plan) && matches!(delivery, Delivery::Applied(_));
+            self.store_once(
+                latest,
+                row,
+                if is_rerouted { Delivery::New } else { delivery },
+                &may_appear,
+                deadline,
+            )
+            .await
+        };
+        let stored = self.across_moves(plan, deadline, attempt).await;
+        stored.map_err(|failure| {
+            if may_appear.get() {
+                Failure { kind: FailureKind::Unknown, ..failure }
+            } else {
+                failure
             }
-            Delivery::Index => (ReplicaOperation::Index, &[][..], plan.needed),
-            Delivery::Found { holders, needed } => (ReplicaOperation::Mend, holders, needed),
+        })
+    }
+
+    async fn store_once(
+        self: &Rc<Self>,
+        plan: &Plan<E>,
+        row: &Row,
+        delivery: Delivery<'_>,
+        may_appear: &Cell<bool>,
+        deadline: Duration,
+    ) -> Result<Answer, Failure> {
+        let (operation, holders, needed) = match delivery {
+            Delivery::New => (ReplicaOperation::Write, 0, &plan.needed),
+            Delivery::Applied(owner) => (ReplicaOperation::Write, plan.seat(*owner), &plan.needed),
+            Delivery::Index => (ReplicaOperation::Index, 0, &plan.needed),
+            Delivery::Found { holders, needed } => {
+                (ReplicaOperation::Mend, plan.seats(holders), needed)
+            }
         };
         let is_new = operation == ReplicaOperation::Write;
         let mut stand_ins =
             if is_new && plan.is_sloppy { plan.stand_ins() } else { Replicas::new() };
-        let (mut avoided, mut failed) = (Replicas::new(), Replicas::new());
-        let mut round = Round::new(self, plan, row.view().bytes());
-        for &member in plan.replicas.iter().filter(|member| !holders.contains(member)) {
-            match plan.routes.peer(member).health() {
-                Health::Healthy | Health::Rejoining => round.ask(member, operation),
-                Health::Suspected | Health::Down => avoided.push(member),
-            }
-        }
+        let (mut round, mut cause) = (Round::new(self, plan, row.view().bytes()), Cause::default());
+        let mut tally = self.send_out(&mut round, plan, row, operation, holders);
 
-        let (mut stored, mut held, mut may_appear, mut cause) =
-            (holders.len(), 0, !holders.is_empty(), None);
-        // How many of the answers still due are likely to come soon.
-        let mut likely = round.unanswered();
-        while stored + held < needed {
-            if let short @ 1.. = needed.saturating_sub(stored + held + likely) {
-                avoided.drain(..).for_each(|member| round.ask(member, operation));
+        while needed.lacking(tally.stored) > tally.held {
+            let lacking = needed.lacking(tally.stored | tally.likely);
+            if let short @ 1.. = lacking.saturating_sub(tally.held + tally.holds_likely) {
+                let direct = std::mem::take(&mut tally.relayed) & !tally.stored;
+                (tally.doubled, tally.failed) =
+                    (tally.doubled | direct & !tally.failed, tally.failed & !direct);
+                let more = std::mem::take(&mut tally.avoided) | direct;
+                plan.members_in(more).for_each(|member| round.ask(member, operation));
                 for member in std::iter::from_fn(|| stand_ins.pop()).take(short) {
                     round.ask(member, ReplicaOperation::Hold);
-                    likely += 1;
+                    (tally.holds_likely, tally.holds_due) =
+                        (tally.holds_likely + 1, tally.holds_due + 1);
                 }
             }
             // Once it cannot succeed, it waits on only for the chance of a clean refusal.
-            if may_appear && stored + held + round.unanswered() < needed {
+            if may_appear.get()
+                && needed.lacking(tally.stored | !tally.failed) > tally.held + tally.holds_due
+            {
                 break;
             }
-            let has_spares = !(avoided.is_empty() && stand_ins.is_empty());
+            let has_spares = tally.avoided | tally.relayed != 0 || !stand_ins.is_empty();
             let until = if has_spares { deadline.min(self.env.now() + PATIENCE) } else { deadline };
             let Some((member, outcome)) = round.next(until).await else {
-                likely = 0;
+                (tally.likely, tally.holds_likely) = (0, 0);
+                let late = plan
+                    .members_in(!tally.stored & !tally.relayed)
+                    .filter(|&it| plan.routes.is_remote(it));
+                late.for_each(|relay| plan.routes.peer(relay).shun(self.env.now()));
                 if until < deadline { continue } else { break }
             };
-            likely = likely.saturating_sub(1);
-            let is_replica = plan.replicas.contains(&member);
-            match outcome {
-                Outcome::Stored if is_replica => (stored, may_appear) = (stored + 1, true),
-                Outcome::Stored => (held, may_appear) = (held + 1, true),
-                Outcome::Failed(failure) => {
-                    may_appear |= failure.kind == FailureKind::Unknown;
-                    failed.extend(is_replica.then_some(member));
-                    cause = Some(failure);
-                }
-                _ => may_appear = true,
+            let is_declined =
+                matches!(&outcome, Outcome::Failed(it) if it.kind != FailureKind::Unknown);
+            may_appear.set(may_appear.get() || !is_declined);
+            tally.count(plan.seat(member), matches!(outcome, Outcome::Stored));
+            if let Outcome::Failed(failure) = outcome {
+                cause.note(failure);
             }
         }
 
-        may_appear |= round.unanswered() > 0;
-        if is_new && may_appear {
+        may_appear.set(may_appear.get() || round.unanswered() > 0);
+        if is_new && may_appear.get() {
             round.hand_off(row);
-            for &member in avoided.iter().chain(&failed) {
+            for member in plan.members_in((tally.avoided | tally.failed) & !tally.stored) {
                 self.hints.keep(plan.routes.view.member(member).id, row);
             }
         }
-        if stored + held >= needed {
-            return Ok(if stored >= needed { Answer::Done } else { Answer::Sloppy });
+        match needed.lacking(tally.stored) {
+            0 => Ok(Answer::Done),
+            lacking if lacking <= tally.held => Ok(Answer::Sloppy),
+            _ => {
+                let (got, needed) = needed.tally(tally.stored);
+                Err(cause.shortfall((got + tally.held, needed), "stored the row"))
+            }
         }
-        let mut failure = shortfall(stored + held, needed, "stored the row", cause);
-        if may_appear {
-            failure.kind = FailureKind::Unknown;
+    }
+
+    #[inline]
+    fn send_out(
+        &self,
+        round: &mut Round<'_, E>,
+        plan: &Plan<E>,
+        row: &Row,
+        operation: ReplicaOperation,
+        holders: Seats,
+    ) -> Tally {
+        let (mut tally, mut remote) =
+            (Tally { stored: holders, ..Tally::default() }, Replicas::new());
+        for member in plan.members_in(!holders) {
+            match plan.routes.peer(member).health() {
+                Health::Suspected | Health::Down => tally.avoided |= plan.seat(member),
+                _ if plan.routes.is_remote(member) => remote.push(member),
+                _ => round.ask(member, operation),
+            }
         }
-        Err(failure)
+        tally.likely = plan.all_seats() & !tally.avoided;
+        if !remote.is_empty() {
+            for mut members in plan.routes.view.by_datacenter(&remote).into_values() {
+                members.sort_by_key(|&member| plan.routes.peer(member).standing(self.env.now()));
+                tally.relayed |= plan.seats(&members[1..]);
+                match members[..] {
+                    [member] => round.ask(member, operation),
+                    _ => round.relay(&members, operation, row.view().key().bytes()),
+                }
+            }
+        }
+        tally
+    }
+}
+
+impl Tally {
+    /// An answer with no seat is a stand-in's.
+    #[inline]
+    fn count(&mut self, seat: Seats, is_stored: bool) {
+        self.likely &= !seat;
+        if seat == 0 {
+            (self.holds_likely, self.holds_due) =
+                (self.holds_likely.saturating_sub(1), self.holds_due - 1);
+            self.held += usize::from(is_stored);
+        } else if is_stored {
+            self.stored |= seat;
+        } else {
+            self.failed |= seat & !self.doubled;
+            self.doubled &= !seat;
+        }
     }
 }

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use ringkv_env::Env;
 use ringkv_wire::message::Failure;
 use ringkv_wire::peer::ReplicaOperation;
-use ringkv_wire::{KeyRef, Level, Row, Slice, Tokens};
+use ringkv_wire::{KeyRef, Level, Row, Tokens};
 
 use super::gather::Questions;
 use super::store::Delivery;
@@ -32,7 +32,7 @@ impl<E: Env> Shard<E> {
         self: &Rc<Self>,
         tokens: &[Tokens],
     ) -> EngineResult {
-        let ranges = Tokens::from(Slice::of_shard(self.index, self.shards)).within(tokens);
+        let ranges = self.tokens().within(tokens);
         let (mut ranges, mut last, mut throttle) = (&ranges[..], Vec::new(), Throttle::new(self));
         while let Some(&Tokens { first, .. }) = ranges.first() {
             let (after, mut keys, mut skips, mut visits) =
@@ -97,8 +97,15 @@ impl<E: Env> Shard<E> {
         let is_final = stamp < self.open_from(key.table()) && {
             let (plan, question) =
                 (self.plan_of(key, QUORUM)?, Questions::same(ReplicaOperation::Floor));
-            let answers =
-                self.gather(&plan, key.bytes(), question, 1, self.env.now() + TIMEOUT).await?;
+            let answers = self
+                .gather(
+                    &plan,
+                    key.bytes(),
+                    question,
+                    &plan.needed.just_one(),
+                    self.env.now() + TIMEOUT,
+                )
+                .await?;
             matches!(&answers[..], [(_, Outcome::Digest(floor))] if stamp < floor.timestamp)
         };
         let held = self.read_at_quorum(key).await?;
@@ -112,7 +119,7 @@ impl<E: Env> Shard<E> {
 
     async fn read_at_quorum(self: &Rc<Self>, key: KeyRef<'_>) -> Result<Option<Row>, Failure> {
         let plan = self.plan_of(key, QUORUM)?;
-        self.read(&plan, key, plan.needed, self.env.now() + TIMEOUT).await
+        self.read(&plan, key, &plan.needed, self.env.now() + TIMEOUT).await
     }
 
     async fn store_entry(self: &Rc<Self>, entry: &Row) -> Result<(), Failure> {

@@ -11,15 +11,17 @@ use ringkv_env::Env;
 use ringkv_wire::message::{Answer, Failure, FailureKind, Stamping};
 use ringkv_wire::peer::{Apply, ReplicaOperation};
 use ringkv_wire::state::Update;
-use ringkv_wire::{Row, Timestamp, frame};
+use ringkv_wire::{Kind, Level, Row, RowRef, Timestamp, frame};
 
 use super::Plan;
 use super::gather::Questions;
-use super::round::{Round, shortfall};
+use super::quorum::Quorum;
+use super::round::{Cause, Round};
 use super::store::Delivery;
 use crate::error::{invalid, unknown};
 use crate::shard::Shard;
 use crate::shard::outcome::Outcome;
+use crate::view::MemberIndex;
 
 impl<E: Env> Shard<E> {
     pub(in crate::shard) async fn update(
@@ -36,45 +38,72 @@ impl<E: Env> Shard<E> {
             return Ok(Answer::ClockSkew { node_time });
         }
         let row = row.clone().restamped(self.trusted_time()?, row.view().expiry());
-        let needed = if plan.is_sloppy { 1 } else { plan.needed };
-        let read = if update.removes(row.view()) {
-            // What no replica at all has seen was removed already, and has been purged.
-            let quorum = needed.max(plan.quorum());
-            let mut counts = vec![
-                if update.context.is_some() { needed } else { quorum },
-                quorum,
-                plan.replicas.len(),
-            ];
-            counts.dedup();
-            let mut read = None;
-            for count in counts {
-                read = self.read(plan, key, count, deadline).await?;
-                if update.is_covered_by(read.as_ref(), kind, key) {
-                    break;
-                }
-            }
-            read
-        } else {
-            let are_you_there = Questions::same(ReplicaOperation::Check(Timestamp(u64::MAX)));
-            self.gather(plan, key.bytes(), are_you_there, needed, deadline).await.map(|_| None)?
-        };
+        self.across_moves(plan, deadline, async |plan| {
+            let read = self.read_for_update(plan, row.view(), update, kind, deadline).await?;
+            let read = read.map(|read| read.into_bytes().into()).unwrap_or_default();
+            let body = frame::pack(
+                key.bytes(),
+                &Apply { kind, update: update.clone(), read },
+                row.view().bytes(),
+            );
+            let (owner, state) = self.have_applied(plan, &body, deadline).await?;
+            self.store(plan, &state, Delivery::Applied(&owner), deadline).await
+        })
+        .await
+    }
 
-        let read = read.map(|read| read.into_bytes().into()).unwrap_or_default();
-        let body = frame::pack(
-            key.bytes(),
-            &Apply { kind, update: update.clone(), read },
-            row.view().bytes(),
-        );
-        let mut cause = None;
-        for owner in self.best_first(plan, self.env.now()) {
-            let mut round = Round::new(self, plan, &body);
+    /// Gives the row only if the update removes something from it.
+    async fn read_for_update(
+        self: &Rc<Self>,
+        plan: &Plan<E>,
+        row: RowRef<'_>,
+        update: &Update,
+        kind: Kind,
+        deadline: Duration,
+    ) -> Result<Option<Row>, Failure> {
+        let (key, needed) =
+            (row.key(), if plan.is_sloppy { plan.needed.just_one() } else { plan.needed.clone() });
+        if !update.removes(row) {
+            let are_you_there = Questions::same(ReplicaOperation::Check(Timestamp(u64::MAX)));
+            return self
+                .gather(plan, key.bytes(), are_you_there, &needed, deadline)
+                .await
+                .map(|_| None);
+        }
+        // What no replica at all has seen was removed already, and has been purged.
+        let (majority, all) =
+            (needed.at_least_a_majority(), Quorum::of(plan.all_seats(), Level::All));
+        let mut steps =
+            vec![if update.context.is_some() { needed } else { majority.clone() }, majority, all];
+        steps.dedup();
+        let mut read = None;
+        for needed in &steps {
+            read = self.read(plan, key, needed, deadline).await?;
+            if update.is_covered_by(read.as_ref(), kind, key) {
+                break;
+            }
+        }
+        Ok(read)
+    }
+
+    /// Gives the owner that did it, and the state that it made.
+    async fn have_applied(
+        self: &Rc<Self>,
+        plan: &Plan<E>,
+        body: &[u8],
+        deadline: Duration,
+    ) -> Result<(MemberIndex, Row), Failure> {
+        let (mut owners, mut cause) = (self.best_first(plan, self.env.now()), Cause::default());
+        owners.retain(|&mut member| plan.needed.worth(plan.seat(member) & plan.owners, 0) > 0);
+        for owner in owners {
+            let mut round = Round::new(self, plan, body);
             round.ask(owner, ReplicaOperation::Apply);
             match round.next(deadline).await {
-                Some((_, Outcome::Row(state))) => {
-                    return self.store(plan, &state, Delivery::Applied(&owner), deadline).await;
-                }
+                Some((_, Outcome::Row(state))) => return Ok((owner, state)),
                 Some((_, Outcome::Failed(failure))) => match failure.kind {
-                    FailureKind::Unavailable | FailureKind::Overloaded => cause = Some(failure),
+                    FailureKind::Unavailable | FailureKind::Misrouted | FailureKind::Overloaded => {
+                        cause.note(failure)
+                    }
                     _ => return Err(*failure),
                 },
                 _ => {
@@ -84,6 +113,6 @@ impl<E: Env> Shard<E> {
                 }
             }
         }
-        Err(shortfall(0, 1, "applied the update", cause))
+        Err(cause.shortfall((0, 1), "applied the update"))
     }
 }

@@ -31,6 +31,20 @@ impl<E: Env> Shard<E> {
         stamping: Stamping,
         deadline: Duration,
     ) -> Result<Answer, Failure> {
+        self.across_moves(plan, deadline, async |plan| {
+            self.check_and_store(plan, owned, stamping, deadline).await
+        })
+        .await
+    }
+
+    #[inline]
+    async fn check_and_store(
+        self: &Rc<Self>,
+        plan: &Plan<E>,
+        owned: &Row,
+        stamping: Stamping,
+        deadline: Duration,
+    ) -> Result<Answer, Failure> {
         let row = owned.view();
         if plan.conflicts != Conflicts::Lww || row.kind().is_state() {
             let conflicts = plan.conflicts;
@@ -48,7 +62,7 @@ impl<E: Env> Shard<E> {
         let checked = match stamping {
             _ if plan.is_sloppy => false,
             Stamping::Fresh | Stamping::Repeated => {
-                plan.needed >= plan.quorum() && !self.env.has_bug(PlantedBug::SkipCheck)
+                plan.needed.is_majority() && !self.env.has_bug(PlantedBug::SkipCheck)
             }
             Stamping::Raised => false,
             // Not to restamp it, but to tell the caller if it loses.
@@ -145,7 +159,7 @@ impl<E: Env> Shard<E> {
             _ => (ReplicaOperation::Check(row.timestamp()), row.key().bytes()),
         };
         let answers =
-            self.gather(plan, body, Questions::same(question), plan.needed, deadline).await?;
+            self.gather(plan, body, Questions::same(question), &plan.needed, deadline).await?;
         let rivals = answers.iter().filter_map(|(_, outcome)| match outcome {
             Outcome::Digest(held) if held.timestamp > row.timestamp() || *held != row.digest() => {
                 Some(held.timestamp)
@@ -162,10 +176,10 @@ impl<E: Env> Shard<E> {
         row: RowRef<'_>,
         deadline: Duration,
     ) -> Result<bool, Failure> {
-        match self.read(plan, row.key(), plan.needed.max(plan.quorum()), deadline).await {
+        match self.read(plan, row.key(), &plan.needed.at_least_a_majority(), deadline).await {
             Ok(held) => Ok(held.is_some_and(|held| held.view().wins_over(row))),
             // A write below a quorum must not need one.
-            Err(_) if plan.needed < plan.quorum() => Ok(false),
+            Err(_) if !plan.needed.is_majority() => Ok(false),
             Err(failure) => Err(failure),
         }
     }

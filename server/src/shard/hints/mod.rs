@@ -125,10 +125,6 @@ impl Hints {
         }
     }
 
-    pub(super) fn are_held(&self) -> bool {
-        self.queues.borrow().values().any(|queue| !queue.is_empty())
-    }
-
     pub(super) fn bytes(&self) -> u64 {
         self.stored_bytes.get() + self.memory.used() as u64
     }

@@ -1,25 +1,57 @@
 //! Sends one queue's files to their target, a few rows at a time, and removes each once the target
 //! has synced it. The target's own speed is the pace.
+//!
+//! Rows go by their replicas of today. An ordinary hint for a node that no longer holds its row is
+//! dropped, since the move has seen to it. A sloppy one may have been in no replica for the move to
+//! find, so it follows the row.
 
 use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
 use ringkv_env::{BLOCK_BYTES, Env, File};
-use ringkv_wire::Row;
 use ringkv_wire::message::{FailureKind, Health};
 use ringkv_wire::peer::{ReplicaOperation, ReplicaRequest};
+use ringkv_wire::{Replicas, Row, RowRef};
 
 use super::Queue;
 use super::file::{Batch, HintFile, Kind};
 use crate::shard::Shard;
 use crate::shard::outcome::{Inbox, Outcome};
+use crate::shard::peers::Routes;
 use crate::shard::throttle::Throttle;
 use crate::view::MemberIndex;
 
 const ROWS_IN_FLIGHT_MAX: usize = 128;
 const UNREADABLE_MAX: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+fn is_up<E: Env>(routes: &Routes<E>, member: MemberIndex) -> bool {
+    routes.peer(member).health() < Health::Suspected
+}
+
+fn place_of_target<E: Env>(routes: &Routes<E>, queue: &Queue) -> Option<MemberIndex> {
+    routes.view.place_of(queue.target).filter(|_| !routes.view.cluster.is_removed(queue.target))
+}
+
+/// The nodes that must have the row before its hint may go, and others that may as well get it.
+fn recipients<E: Env>(
+    routes: &Routes<E>,
+    kind: Kind,
+    target: Option<MemberIndex>,
+    row: RowRef<'_>,
+) -> [Replicas; 2] {
+    let (mut owners, mut gainers) = routes.view.holders(row.key()).unwrap_or_default();
+    owners.retain(|owner| !routes.view.cluster.is_removed(routes.view.member(*owner).id));
+    let target = target.filter(|target| owners.contains(target) || gainers.contains(target));
+    if kind == Kind::Ordinary {
+        return [target.into_iter().collect(), Replicas::new()];
+    }
+    let is_needed = |owner: &MemberIndex| target.is_none_or(|target| target == *owner);
+    gainers.extend(owners.iter().copied().filter(is_needed));
+    owners.retain(|owner| !is_needed(owner) && is_up(routes, *owner));
+    [gainers, owners]
+}
 
 impl<E: Env> Shard<E> {
     pub(super) async fn replay_hints(self: Rc<Self>, queue: Rc<Queue>) {
@@ -30,7 +62,10 @@ impl<E: Env> Shard<E> {
                 true => match self.env.before(self.env.now() + RETRY_PAUSE, oldest).await {
                     Some(file) => file,
                     None => {
-                        queue.has_lapsed.set(self.place_if_up(&queue).is_none());
+                        let routes = self.routes();
+                        queue.has_lapsed.set(
+                            place_of_target(&routes, &queue).is_some_and(|at| !is_up(&routes, at)),
+                        );
                         continue;
                     }
                 },
@@ -111,9 +146,7 @@ impl<E: Env> Shard<E> {
     async fn deliver(&self, queue: &Queue, rows: &[Row]) {
         let start = self.env.now();
         while !queue.has_lapsed.get() {
-            if let Some(target) = self.place_if_up(queue)
-                && self.try_to_deliver(queue, target, rows).await
-            {
+            if self.try_to_deliver(queue, rows).await {
                 return self.hints.delivered.update(|count| count + rows.len() as u64);
             }
             self.env.sleep(RETRY_PAUSE).await;
@@ -127,34 +160,37 @@ impl<E: Env> Shard<E> {
         }
     }
 
-    fn place_if_up(&self, queue: &Queue) -> Option<MemberIndex> {
-        let routes = self.routes();
-        routes
-            .view
-            .place_of(queue.target)
-            .filter(|&at| routes.peer(at).health() < Health::Suspected)
-    }
-
-    async fn try_to_deliver(&self, queue: &Queue, target: MemberIndex, rows: &[Row]) -> bool {
-        let (routes, inbox) = (self.routes(), Rc::<Inbox>::default());
+    async fn try_to_deliver(&self, queue: &Queue, rows: &[Row]) -> bool {
+        let (routes, [inbox, unread]) = (self.routes(), <[Rc<Inbox>; 2]>::default());
+        let target = place_of_target(&routes, queue);
+        let sends = Vec::from_iter(
+            rows.iter()
+                .map(|row| (row.view(), recipients(&routes, queue.kind, target, row.view()))),
+        );
+        let needed = sends.iter().flat_map(|(_, [needed, _])| needed);
+        if !needed.clone().all(|&member| is_up(&routes, member)) {
+            return false;
+        }
         // The purge floor waits for sloppy hints alone, so the others are as subject to it as writes.
         let operation = match queue.kind {
             Kind::Ordinary => ReplicaOperation::Write,
             Kind::Sloppy => ReplicaOperation::Mend,
         };
-        let request = ReplicaRequest { epoch: routes.view.cluster.epoch, operation };
-        let wanted =
-            rows.iter().map(Row::view).filter(|row| !routes.view.is_dropped(row.key().table()));
-        for row in wanted.clone() {
-            routes.peer(target).call(
-                row.key().token().slice(),
-                request,
-                row.bytes(),
-                inbox.caller(),
-            );
+        let request = ReplicaRequest::new(&routes.view.cluster, operation);
+        for (row, lists) in &sends {
+            for (members, inbox) in lists.iter().zip([&inbox, &unread]) {
+                for &member in members {
+                    routes.peer(member).call(
+                        row.key().token().slice(),
+                        request,
+                        row.bytes(),
+                        inbox.caller(),
+                    );
+                }
+            }
         }
         let mut is_delivered = true;
-        for _ in wanted {
+        for _ in needed {
             match inbox.next().await {
                 Outcome::Stored => {}
                 Outcome::Failed(failure) if failure.kind == FailureKind::Invalid => {

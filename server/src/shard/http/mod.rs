@@ -88,7 +88,11 @@ async fn route<E: Env>(
         Call::new(shard, &head, key, allowed)
     };
     match (name, method) {
-        // A node accepts connections only once it is a full member with its log replayed.
+        // A node accepts connections only once its log is replayed.
+        ("ready", Method::GET) if path == name && !shard.is_full_member() => {
+            Err(crate::error::unavailable("this node is not a full member; see `ringkv status`")
+                .into())
+        }
         ("health" | "ready", Method::GET) if path == name => {
             Ok(respond(StatusCode::OK, "text/plain", "ok\n".into()))
         }

@@ -54,7 +54,7 @@ impl From<Failure> for Problem {
     fn from(Failure { kind, message }: Failure) -> Self {
         match kind {
             FailureKind::Invalid | FailureKind::UnknownTable => Self::invalid(message),
-            FailureKind::Unavailable | FailureKind::Overloaded => {
+            FailureKind::Unavailable | FailureKind::Misrouted | FailureKind::Overloaded => {
                 Self::new(StatusCode::SERVICE_UNAVAILABLE, "refused", message)
             }
             FailureKind::Unknown => Self::new(StatusCode::GATEWAY_TIMEOUT, "unknown", message),

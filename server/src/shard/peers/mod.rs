@@ -10,8 +10,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use ringkv_env::{Env, Tasks};
-use ringkv_wire::NodeId;
 use ringkv_wire::message::Health;
+use ringkv_wire::{Name, NodeId};
 
 use self::peer::Peer;
 use crate::transport::Identity;
@@ -65,6 +65,21 @@ impl<E: Env> Routes<E> {
             reused.unwrap_or_else(|| Peer::new(dialler.clone(), member.clone()))
         });
         Self { me, peers: peers.collect(), dialler, view }
+    }
+
+    /// `None` once this node has left.
+    pub(super) fn datacenter(&self) -> Option<&Name> {
+        self.me.map(|me| self.view.cluster.datacenter_of(me))
+    }
+
+    #[inline]
+    pub(super) fn is_remote(&self, member: MemberIndex) -> bool {
+        self.view.has_datacenters
+            && self.datacenter() != Some(self.view.cluster.datacenter_of(member))
+    }
+
+    pub(super) fn node(&self) -> NodeId {
+        self.dialler.identity.node
     }
 
     #[inline]

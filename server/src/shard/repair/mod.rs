@@ -11,7 +11,6 @@ use self::page::Page;
 use super::Shard;
 use super::throttle::Throttle;
 use crate::error::{changed, declined, invalid};
-use crate::units::copies_in;
 
 const ROWS_PER_LOOK_AT_CLOCK: u64 = 64;
 /// Of rows that are fetched at once. They may have grown since the leader saw their sizes.
@@ -25,11 +24,13 @@ type Stop = Result<RepairReply, Failure>;
 impl<E: Env> Shard<E> {
     pub(super) async fn repair(
         &self,
-        scope: Scope,
+        scope: &Scope,
         request: RepairRequest,
     ) -> Result<RepairReply, Failure> {
         let work = async {
             self.guard(scope)?;
+            // Writes of an earlier placement are refused from now on, and those accepted must show.
+            self.engine.settle().await.map_err(|error| Err(declined(&error)))?;
             let reply = match request {
                 RepairRequest::Summarize { spans, level } => {
                     RepairReply::Summary(self.summarize(scope, &spans, level).await.map_err(Err)?)
@@ -45,22 +46,27 @@ impl<E: Env> Shard<E> {
     }
 
     /// The leader must mean the same tables, and leave out all that may have been purged here.
-    fn guard(&self, scope: Scope) -> Result<(), Stop> {
+    fn guard(&self, scope: &Scope) -> Result<(), Stop> {
         if scope.epoch != self.epoch() {
             self.notice_other_epoch();
             return Err(Err(changed()));
         }
-        match self.floors.borrow().safe_point(scope.unit).join(scope.horizon) {
+        match self.floors.get().safe_point.join(scope.horizon) {
             horizon if horizon == scope.horizon => Ok(()),
             horizon => Err(Ok(RepairReply::Horizon(horizon))),
         }
     }
 
-    async fn summarize(&self, scope: Scope, spans: &[Span], level: u8) -> Result<Summary, Failure> {
+    async fn summarize(
+        &self,
+        scope: &Scope,
+        spans: &[Span],
+        level: u8,
+    ) -> Result<Summary, Failure> {
         let view = self.routes().view.clone();
         let floor = |table: TableId| -> Option<Timestamp> {
             let table = view.cluster.table(table)?;
-            (view.copies(table) == copies_in(scope.unit)).then(|| scope.horizon.floor(table))
+            scope.tables.binary_search(&table.id).is_ok().then(|| scope.horizon.floor(table))
         };
         let lost = || self.engine.lost_tokens(|table| floor(table).is_some());
         let lost_before = lost();
@@ -102,7 +108,7 @@ impl<E: Env> Shard<E> {
         rows
     }
 
-    async fn store_rows(&self, scope: Scope, rows: &[Vec<u8>]) -> Result<RepairReply, Stop> {
+    async fn store_rows(&self, scope: &Scope, rows: &[Vec<u8>]) -> Result<RepairReply, Stop> {
         let (mut rows, mut throttle) = (rows.iter().peekable(), Throttle::new(self));
         while rows.peek().is_some() {
             self.guard(scope)?;
@@ -110,7 +116,8 @@ impl<E: Env> Shard<E> {
             while let Some(row) = rows.next_if(|_| bytes < STORE_BYTES) {
                 bytes += row.len();
                 let row = RowRef::parse(row).map_err(|error| Err(error.into()))?;
-                self.may_serve(scope.epoch, row.key()).map_err(Err)?;
+                self.may_serve(self.routes().view.cluster.placement_epoch, row.key())
+                    .map_err(Err)?;
                 record.push(row);
             }
             let commit = async { self.engine.write(&record)?.await };
