@@ -10,7 +10,7 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import TypeVar
 
-from . import cluster, engine, files, healing, ledger, overload, peers
+from . import cluster, engine, files, healing, ledger, moves, overload, peers
 from .machine import scratch
 from .options import PEERS_VARIABLE, SYSTEMS, BenchError, Options, build
 from .servers import Site
@@ -23,6 +23,7 @@ SUITES = {
     "overload": overload.run,
     "healing": healing.run,
     "ledger": ledger.run,
+    "moves": moves.run,
 }
 FIRST_PORT = 27400
 
@@ -81,7 +82,7 @@ def parser() -> argparse.ArgumentParser:
         type=lambda text: tuple(text.split(",")),
         help="peers: as put-100B-64x1, get-10KB or 4x64; cluster: idle,steady,kill,freeze; "
         "engine, overload: a value size; healing: detect,load,hints,repair,drift,tail; "
-        "ledger: steady,burst,peak,scan,deleted,lookup,import,ycsb",
+        "ledger: steady,burst,peak,scan,deleted,lookup,import,ycsb; moves: tour,stream",
     )
     add("--seconds", type=positive(float), help="the length of every timed run")
     add("--repeats", type=positive(int), help="peers, engine: runs per median")

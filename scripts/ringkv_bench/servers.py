@@ -125,6 +125,10 @@ def wait_healthy(nodes: list[Ringkv]) -> None:
         node.wait_until(sees_all)
 
 
+def joining(member: Ringkv) -> dict[str, str]:
+    return {"join": member.address, "secret-file": str(member.directory / "cluster.secret")}
+
+
 @contextmanager
 def cluster_of(
     count: int, site: Site, settings: dict[str, str] | None = None
@@ -132,8 +136,7 @@ def cluster_of(
     """A cluster whose nodes share the machine's CPUs."""
     with ExitStack() as stack:
         first = stack.enter_context(Ringkv(site, 0, None, settings or {}))
-        join = {"join": first.address, "secret-file": str(first.directory / "cluster.secret")}
-        join |= settings or {}
+        join = joining(first) | (settings or {})
         nodes = [
             first,
             *(stack.enter_context(Ringkv(site, i, None, join)) for i in range(1, count)),

@@ -7,7 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use ringkv_client::core::Request;
-use ringkv_client::{Cluster, Level, Name, NodeId, Order, Replication, TableSpec};
+use ringkv_client::{Cluster, Level, Name, NodeId, Order, Ownership, Replication, TableSpec};
 use ringkv_server::Config;
 
 use crate::{Client, Node, Path, Testbed, spread};
@@ -20,7 +20,6 @@ const SCRATCH: &str = "scratch";
 
 pub(crate) struct Operator<'a> {
     bed: &'a Testbed<'a>,
-    client: Client,
     /// Gives a new node its settings.
     adjust: &'a dyn Fn(&mut Config),
     /// The first node, while it may yet be lost.
@@ -36,35 +35,30 @@ impl<'a> Operator<'a> {
         let may_add_datacenter = random.one_in(3);
         let expendable = (nodes.len() >= 3 && !may_add_datacenter).then(|| nodes[0].clone()).into();
         let first = nodes.iter().map(Node::id).collect();
-        Self {
-            bed,
-            client: bed.client(),
-            adjust,
-            expendable,
-            lost: Cell::new(None),
-            first,
-            may_add_datacenter,
-        }
+        Self { bed, adjust, expendable, lost: Cell::new(None), first, may_add_datacenter }
     }
 
     pub(crate) async fn run(&self, slowness: u32, end: Duration) {
         let (world, random) = (self.bed.world, self.bed.world.random());
-        _ = self.client.order(Order::Throttle(*random.pick(&THROTTLES))).await;
+        let mut client = self.bed.client();
+        _ = client.order(Order::Throttle(*random.pick(&THROTTLES))).await;
         while world.now() < end {
-            if let Ok(cluster) = self.client.cluster().await {
-                self.act(&cluster).await;
+            match client.cluster().await {
+                Ok(cluster) => self.act(&client, &cluster).await,
+                // Every node that it knew may have left.
+                Err(_) => client = self.bed.client(),
             }
             world.sleep(spread(random, PAUSE_MIN, PAUSE_MAX) * slowness).await;
         }
     }
 
-    async fn act(&self, cluster: &Cluster) {
+    async fn act(&self, client: &Client, cluster: &Cluster) {
         let (random, nodes) = (self.bed.world.random(), self.bed.nodes());
         let (member, table) = (random.pick(&cluster.members), random.pick(&cluster.tables).id);
         let order = match random.within(0..=9) {
             0 | 1 if nodes.len() < NODES_MAX => return self.add_node(cluster, None),
             2 | 3 => Order::Drain(member.id),
-            4 => return self.lose_a_node(cluster).await,
+            4 => return self.lose_a_node(client, cluster).await,
             5 | 6 => Order::Alter {
                 table,
                 replicas: Some(self.draw_replicas(cluster)),
@@ -72,7 +66,7 @@ impl<'a> Operator<'a> {
             },
             7 if !cluster.moving.is_empty() => {
                 let aborted =
-                    self.client.order(Order::Abort(random.pick(&cluster.moving).clone())).await;
+                    client.order(Order::Abort(random.pick(&cluster.moving).clone())).await;
                 return self.bed.paths.add(Path::MoveAborted, aborted.is_ok().into());
             }
             8 if self.bed.paths.count(Path::AddressChanged) == 0 && self.first.len() > 1 => {
@@ -90,8 +84,7 @@ impl<'a> Operator<'a> {
                     ..TableSpec::new(SCRATCH)
                 };
                 let exists = cluster.table_named(SCRATCH).is_ok();
-                _ = self
-                    .client
+                _ = client
                     .call(if exists {
                         Request::DropTable(SCRATCH)
                     } else {
@@ -103,7 +96,7 @@ impl<'a> Operator<'a> {
             _ => Order::Throttle(*random.pick(&THROTTLES)),
         };
         let is_alter = matches!(order, Order::Alter { .. });
-        let is_agreed = self.client.order(order).await.is_ok();
+        let is_agreed = client.order(order).await.is_ok();
         self.bed.paths.add(Path::ReplicasAltered, (is_alter && is_agreed).into());
     }
 
@@ -137,16 +130,10 @@ impl<'a> Operator<'a> {
         node.start();
     }
 
-    async fn lose_a_node(&self, cluster: &Cluster) {
+    async fn lose_a_node(&self, client: &Client, cluster: &Cluster) {
         let Some(node) = self.expendable.take() else { return };
-        // Seats are given up by drains that may be under way, and a majority must be left.
-        if cluster
-            .members
-            .iter()
-            .filter(|it| it.ownership == ringkv_client::Ownership::Member)
-            .count()
-            < 3
-        {
+        // A majority must be left once the drains have ended.
+        if cluster.members.iter().filter(|it| it.ownership == Ownership::Member).count() < 3 {
             return;
         }
         self.bed.retire(&node);
@@ -154,23 +141,24 @@ impl<'a> Operator<'a> {
         self.lost.set(Some(node.id()));
         match self.bed.world.random().one_in(2) {
             true => self.add_node(cluster, Some(node.id())),
-            false => _ = self.client.order(Order::Remove { node: node.id(), force: false }).await,
+            false => _ = client.order(Order::Remove { node: node.id(), force: false }).await,
         }
     }
 
     /// For when the faults have ended. Afterwards the testbed's nodes are the cluster's members.
     pub(crate) async fn settle(&self, patience: Duration) -> Result<(), String> {
         let look = async || {
-            let cluster = self.client.cluster().await.map_err(|error| error.to_string())?;
+            let client = self.bed.client();
+            let cluster = client.cluster().await.map_err(|error| error.to_string())?;
             if cluster.throttle.is_some() {
-                _ = self.client.order(Order::Throttle(None)).await;
+                _ = client.order(Order::Throttle(None)).await;
             }
             let is_idle = |node| {
                 cluster.member(node).is_some()
                     && cluster.moves().all(|it| it.casualty() != Some(node))
             };
             if let Some(node) = self.lost.get().filter(|&node| is_idle(node)) {
-                _ = self.client.order(Order::Remove { node, force: false }).await;
+                _ = client.order(Order::Remove { node, force: false }).await;
             }
             for node in self.bed.nodes() {
                 let is_member =
@@ -183,7 +171,7 @@ impl<'a> Operator<'a> {
                     _ => node.start(),
                 }
             }
-            let cluster = self.client.settled().await?;
+            let cluster = client.settled().await?;
             let (nodes, members) = (self.bed.nodes(), cluster.members.len());
             let are_members = nodes.len() == members
                 && nodes.iter().all(|it| cluster.member(it.last_id()).is_some());
@@ -215,6 +203,9 @@ impl<'a> Operator<'a> {
             Path::SecondDatacenter,
             cluster.tables.iter().any(|it| it.spec.replicas.counts().len() > 1).into(),
         );
-        paths.add(Path::RowStreamed, (self.client.total(|it| it.streamed_bytes).await > 0).into());
+        paths.add(
+            Path::RowStreamed,
+            (self.bed.client().total(|it| it.streamed_bytes).await > 0).into(),
+        );
     }
 }

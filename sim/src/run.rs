@@ -99,6 +99,7 @@ async fn simulate(bed: &Testbed<'_>) -> (History, Result<(), String>) {
 
     let recovery = async {
         operator.settle(RECOVERY_MAX).await?;
+        let admin = bed.client();
         let look = async || {
             let agreement = see_agreement(&admin, &workload, &sloppy).await;
             // What a coordinator took to its grave is left to the routine, which is a day away.
@@ -114,7 +115,8 @@ async fn simulate(bed: &Testbed<'_>) -> (History, Result<(), String>) {
             purge(bed, &admin).await;
             bed.eventually(RECOVERY_MAX, look).await?;
         }
-        let visit = workload.visit_every_key(&clients[0], world.now() + RECOVERY_MAX);
+        let visitor = if has_moves { &admin } else { &clients[0] };
+        let visit = workload.visit_every_key(visitor, world.now() + RECOVERY_MAX);
         visit.await.map_err(|error| error.to_string())?;
         bed.eventually(RECOVERY_MAX / 4, async || crdts.verdict(&admin).await).await
     };

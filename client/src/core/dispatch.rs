@@ -192,7 +192,9 @@ impl<T> Core<T> {
 
     /// A node that is wanted and not up is probed, so an idle client dials nobody.
     fn is_usable(&mut self, now: Now, node: usize, declined: u64) -> bool {
-        if self.nodes[node].health != Health::Up {
+        if self.nodes[node].has_left {
+            return false;
+        } else if self.nodes[node].health != Health::Up {
             self.probe(now, node);
             return false;
         }
@@ -233,6 +235,7 @@ impl<T> Core<T> {
         self.nodes.iter().filter(move |node| match (&self.topology, node.id) {
             (None, _) => true,
             (Some(_), None) => false,
+            _ if node.has_left => false,
             (Some(_), id) => !operation.work.is_for_one_node() || id == operation.preferred,
         })
     }
@@ -241,7 +244,8 @@ impl<T> Core<T> {
     /// moved.
     fn probe_seeds(&mut self, now: Now) {
         let count = self.member_count();
-        if self.nodes[..count].iter().any(|node| node.health == Health::Up || node.failures == 0) {
+        let mut members = self.nodes[..count].iter().filter(|node| !node.has_left);
+        if members.any(|node| node.health == Health::Up || node.failures == 0) {
             return;
         }
         for seed in count..self.nodes.len() {

@@ -38,6 +38,8 @@ pub(super) struct Node {
     pub(super) seed_address: Option<SocketAddr>,
     /// It is in the client's own datacenter.
     pub(super) is_near: bool,
+    /// It is no member any more, and is only heard out.
+    pub(super) has_left: bool,
     pub(super) health: Health,
     /// Why it last stopped being up, for errors.
     pub(super) trouble: Option<String>,
@@ -51,7 +53,7 @@ pub(super) struct Node {
     /// Its recent latency as routing sees it: raised by refusals and worn down while it is idle.
     pub(super) cost_nanos: u64,
     /// Mean and mean deviation, smoothed as TCP does (RFC 6298).
-    latency_nanos: Option<(u64, u64)>,
+    pub(super) latency_nanos: Option<(u64, u64)>,
 }
 
 impl Node {
@@ -61,6 +63,7 @@ impl Node {
             address,
             seed_address: None,
             is_near: true,
+            has_left: false,
             health: Health::Up,
             trouble: None,
             shards: 1,

@@ -170,7 +170,7 @@ impl Work {
     pub(super) fn is_unrepeatable(&self) -> bool {
         matches!(self, Self::Write(Write { update: Some(_), .. }))
             || matches!(self, Self::Admin(admin)
-            if matches!(**admin, Admin::CreateTable(_) | Admin::DropTable { .. } | Admin::Order(_)))
+            if matches!(**admin, Admin::CreateTable(_) | Admin::DropTable { .. }))
     }
 
     /// It acts on the node asked, so no other will do.
@@ -223,7 +223,9 @@ impl<T> Operation<T> {
     /// Whether its attempts, as it now makes them, change what callers can see.
     pub(super) fn is_change(&self) -> bool {
         self.refresh != Refresh::Wanted
-            && (matches!(self.work, Work::Write(_)) || self.work.is_unrepeatable())
+            && (matches!(self.work, Work::Write(_))
+                || self.work.is_unrepeatable()
+                || matches!(&self.work, Work::Admin(admin) if matches!(**admin, Admin::Order(_))))
     }
 
     /// Whether any attempt, ended or not, may change or have changed something.

@@ -30,7 +30,7 @@ impl Topology {
 }
 
 impl<T> Core<T> {
-    /// The nodes before this index are members, and the rest are seeds.
+    /// The nodes before this index are members or have just left, and the rest are seeds.
     pub(super) fn member_count(&self) -> usize {
         self.nodes.len() - self.config.seeds.len()
     }
@@ -40,9 +40,15 @@ impl<T> Core<T> {
         if self.cluster().is_some_and(|ours| ours.id != cluster.id || ours.epoch >= cluster.epoch) {
             return;
         }
+        // A drained node still answers what it was asked, which would otherwise end as unknown.
         let removed = |node: &Node| node.id.is_some_and(|id| cluster.member(id).is_none());
         let links = self.nodes.iter().filter(|node| removed(node)).flat_map(|node| &node.links);
-        for link in links.flatten().copied().collect::<Vec<_>>() {
+        for link in links
+            .flatten()
+            .copied()
+            .filter(|&link| self.links[link].unanswered == 0)
+            .collect::<Vec<_>>()
+        {
             self.drop_link(now, link);
         }
 
@@ -57,6 +63,8 @@ impl<T> Core<T> {
             }
             self.nodes.push(node);
         }
+        let answering = known.into_values().filter(|node| node.links.iter().any(Option::is_some));
+        self.nodes.extend(answering.map(|node| Node { has_left: true, ..node }));
         self.nodes.extend(seeds);
         for (index, node) in self.nodes.iter().enumerate() {
             node.links.iter().flatten().for_each(|&link| self.links[link].node = index);

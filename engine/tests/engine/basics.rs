@@ -6,9 +6,9 @@ use futures_lite::future::poll_once;
 use ringkv_engine::{Error, Options, SyncMode};
 use ringkv_env::Core;
 use ringkv_wire::limits::{KEY_BYTES_MAX, SORT_BYTES_MAX, VALUE_BYTES_MAX};
-use ringkv_wire::{Row, RowFields, TableId, Timestamp};
+use ringkv_wire::{Row, RowFields, TableId, Timestamp, Token, Tokens};
 
-use crate::rig::{LARGE, Rig, SMALL, noise, row};
+use crate::rig::{LARGE, Rig, SMALL, noise, row, seeds};
 
 #[test]
 fn a_row_is_not_readable_until_it_is_synced() {
@@ -218,5 +218,31 @@ fn a_new_split_rewrites_nothing_and_later_frees_the_shared_files() {
             node.verify().await;
             assert!(node.drive.used_bytes() < live * 3 / 2, "{}", node.drive.used_bytes());
         });
+    }
+}
+
+#[test]
+fn released_rows_are_gone_for_good_and_the_others_stay() {
+    let released = Tokens { first: Token(1 << 62), last: Token(3 << 62) };
+    let is_released = move |key: u32| released.contains(row(key, 0, None).view().key().token());
+    for seed in seeds(20) {
+        let rig = Rig::new(seed);
+        rig.run(async move |node| {
+            node.populate().await;
+            node.verify().await;
+            for engine in &node.engines {
+                engine.retire(|_| false, move |key| released.contains(key.token()));
+                engine.release(&[released]).await.unwrap();
+                engine.retire(|_| false, |_| false);
+            }
+            node.model
+                .borrow_mut()
+                .iter_mut()
+                .filter(|it| is_released(*it.0))
+                .for_each(|it| *it.1 = Default::default());
+            node.verify().await;
+        });
+        rig.cut_power();
+        rig.verify();
     }
 }

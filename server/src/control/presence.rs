@@ -14,6 +14,8 @@ use super::{Control, Ready};
 use crate::NodeError;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// A drained node's answers tell busy clients of the new epoch within this time.
+const LINGER: Duration = Duration::from_secs(1);
 /// How long a drained node goes on delivering ordinary hints. Repair sees to the rest.
 const HINTS_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -77,6 +79,7 @@ impl<E: Env> Control<E> {
         while self.compare_epochs(self.view().cluster.full_members()).await < needed() {
             self.env.sleep(RETRY_PAUSE).await;
         }
+        self.env.sleep(LINGER).await;
         let deadline = self.env.now() + HINTS_PATIENCE;
         let is_owed = |member: &&Member| {
             self.needs.borrow().owed.contains(&member.id) && self.is_up(member.id)

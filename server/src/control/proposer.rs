@@ -158,7 +158,7 @@ impl<E: Env> Control<E> {
         }
         let got = agreed.len();
         Err(Setback::NoMajority(format!(
-            "a change needs {needed} of the {voters} members and {got} answered{cause}"
+            "a change needs {needed} of the {voters} members and {got} answered{cause}; if the others are gone for good, see `ringkv node remove --force`"
         )))
     }
 }

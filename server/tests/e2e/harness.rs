@@ -86,7 +86,7 @@ pub(crate) struct Node {
     pub(crate) address: SocketAddr,
     pub(crate) dir: PathBuf,
     pub(crate) shards: u16,
-    flags: Vec<&'static str>,
+    pub(crate) flags: Vec<String>,
     _root: TempDir,
 }
 
@@ -119,9 +119,18 @@ impl Node {
     }
 
     pub(crate) fn try_join(&mut self, member: &Node) -> Result<(), String> {
+        self.try_start(&mut self.join_command(member))
+    }
+
+    pub(crate) fn join_command(&self, member: &Node) -> Command {
         let mut command = self.command();
         command.arg(format!("--join={}", member.address));
-        self.try_start(command.arg("--secret-file").arg(member.dir.join("cluster.secret")))
+        command.arg("--secret-file").arg(member.dir.join("cluster.secret"));
+        command
+    }
+
+    pub(crate) fn wait(&mut self) -> ExitStatus {
+        self.process.take().unwrap().wait()
     }
 
     pub(crate) fn start(&mut self) {
@@ -166,7 +175,8 @@ impl Cluster {
         let mut nodes: Vec<Node> = Vec::new();
         for &shards in shards {
             let mut node = Node::new();
-            (node.shards, node.flags) = (shards, flags.into());
+            (node.shards, node.flags) =
+                (shards, flags.iter().map(|flag| flag.to_string()).collect());
             match nodes.last() {
                 None => node.start(),
                 Some(member) => node.try_join(member).unwrap(),

@@ -9,5 +9,6 @@ mod data;
 mod frames;
 mod harness;
 mod http;
+mod moves;
 mod startup;
 mod transfer;

@@ -136,7 +136,7 @@ fn half_a_directory_never_passes_for_an_empty_node() {
 }
 
 #[test]
-fn only_a_node_that_is_alone_may_move() {
+fn a_node_may_change_its_address() {
     let mut alone = Cluster::start(1);
     alone.client().put("k", "v").unwrap();
     alone.nodes[0].stop();
@@ -146,8 +146,11 @@ fn only_a_node_that_is_alone_may_move() {
 
     let mut pair = Cluster::start(2);
     pair.nodes[1].stop();
-    let known = std::mem::replace(&mut pair.nodes[1].address, fresh_address());
-    assert_refused(start_with(&mut pair.nodes[1], &[]), &[&known.to_string()]);
+    pair.nodes[1].address = fresh_address();
+    pair.nodes[1].start();
+    let client = pair.client();
+    assert_eq!(client.cluster().unwrap().members[1].address, pair.nodes[1].address);
+    client.put("k", "v").unwrap();
 }
 
 /// Run by root, this is the test that shows that no privilege is needed.

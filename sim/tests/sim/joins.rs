@@ -3,7 +3,6 @@
 use futures_lite::future::{or, zip};
 use futures_util::future::join_all;
 use ringkv_sim::Probe;
-use ringkv_wire::Cluster;
 use ringkv_wire::handshake::{Hello, Purpose};
 
 use crate::*;

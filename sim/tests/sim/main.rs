@@ -2,6 +2,7 @@
 
 mod consistency;
 mod crdts;
+mod datacenters;
 mod deletes;
 mod durability;
 mod epochs;
@@ -10,8 +11,10 @@ mod healing;
 mod indexes;
 mod joins;
 mod load;
+mod moves;
 mod racks;
 mod random_faults;
+mod removals;
 mod scans;
 
 use std::time::Duration;
@@ -21,7 +24,7 @@ use ringkv_client::{Error, ErrorKind, GetOptions, Level, WriteOptions};
 use ringkv_server::Config;
 use ringkv_sim::{Client, Node, Testbed, for_seeds, is_replay};
 use ringkv_sim_world::World;
-use ringkv_wire::{Row, RowFields, TableId, Timestamp};
+use ringkv_wire::{Cluster, Order, Row, RowFields, TableId, Timestamp, Token};
 
 const SECOND: Duration = Duration::from_secs(1);
 const MILLISECOND: Duration = Duration::from_millis(1);
@@ -83,6 +86,44 @@ async fn assert_converges(
 async fn three_nodes_with(bed: &Testbed<'_>, adjust: impl Fn(&mut Config)) -> ([Node; 3], Client) {
     let nodes = bed.form_with(3, adjust).await;
     (std::array::from_fn(|index| nodes[index].clone()), bed.client())
+}
+
+/// Waits until no move and no release is left.
+async fn settle(bed: &Testbed<'_>, client: &Client) -> Cluster {
+    bed.eventually(120 * SECOND, async || client.settled().await).await.unwrap()
+}
+
+/// Distinct keys, each with a kilobyte of its own.
+async fn fill(client: &Client, count: usize, options: WriteOptions<'_>) -> Vec<String> {
+    let keys = Vec::from_iter((0..count).map(|number| format!("key{number}")));
+    for key in &keys {
+        client.put_with(key, &value_of(key), options).await.unwrap();
+    }
+    keys
+}
+
+fn value_of(key: &str) -> String {
+    let noise =
+        (0..64_u8).map(|part| format!("{:016x}", Token::of(&[key.as_bytes(), &[part]].concat()).0));
+    String::from_iter(noise)
+}
+
+/// Each replica's own copy is read, so nothing is repaired.
+async fn assert_all_replicas_hold(client: &Client, keys: &[String]) {
+    for key in keys {
+        let held = client.agreed("default", key.as_bytes(), &[]).await.unwrap();
+        assert!(held.is_some_and(|held| held.value == value_of(key)), "{key}");
+    }
+}
+
+#[track_caller]
+fn assert_says<T: std::fmt::Debug>(result: Result<T, impl ToString>, words: &str) {
+    let error = result.map_err(|error| error.to_string()).unwrap_err();
+    assert!(error.contains(words), "{error}");
+}
+
+fn alter(replicas: &str) -> Order {
+    Order::Alter { table: TABLE, replicas: Some(replicas.parse().unwrap()), consistency: None }
 }
 
 fn kind<T>(result: Result<T, Error>) -> Option<ErrorKind> {

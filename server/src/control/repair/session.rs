@@ -114,6 +114,7 @@ impl<E: Env> Control<E> {
         };
         let mut horizons = 0;
         while session.replicas.len() > 1 {
+            session.tally.rows_compared = 0;
             match session.descend(tokens.iter().map(|&it| it.into()).collect(), TOP_LEVEL).await {
                 Ok(()) => break,
                 Err(Setback::Failed(place)) => _ = session.replicas.remove(place),

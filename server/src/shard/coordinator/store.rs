@@ -22,6 +22,7 @@ use crate::view::MemberIndex;
 
 /// How long those that were asked may take before more are.
 const PATIENCE: Duration = Duration::from_millis(200);
+const PATIENCE_PER_BYTE: Duration = Duration::from_nanos(250);
 /// How far past a row's replicas the ring is searched for stand-ins.
 const STAND_INS_MAX: u8 = 8;
 
@@ -129,6 +130,7 @@ impl<E: Env> Shard<E> {
         let (mut round, mut cause) = (Round::new(self, plan, row.view().bytes()), Cause::default());
         let mut tally = self.send_out(&mut round, plan, row, operation, holders);
 
+        let patience = PATIENCE + PATIENCE_PER_BYTE * row.view().bytes().len() as u32;
         while needed.lacking(tally.stored) > tally.held {
             let lacking = needed.lacking(tally.stored | tally.likely);
             if let short @ 1.. = lacking.saturating_sub(tally.held + tally.holds_likely) {
@@ -150,7 +152,7 @@ impl<E: Env> Shard<E> {
                 break;
             }
             let has_spares = tally.avoided | tally.relayed != 0 || !stand_ins.is_empty();
-            let until = if has_spares { deadline.min(self.env.now() + PATIENCE) } else { deadline };
+            let until = if has_spares { deadline.min(self.env.now() + patience) } else { deadline };
             let Some((member, outcome)) = round.next(until).await else {
                 (tally.likely, tally.holds_likely) = (0, 0);
                 let late = plan

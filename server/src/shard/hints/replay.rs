@@ -30,8 +30,18 @@ fn is_up<E: Env>(routes: &Routes<E>, member: MemberIndex) -> bool {
     routes.peer(member).health() < Health::Suspected
 }
 
+/// It is being removed or replaced.
+fn is_lost<E: Env>(routes: &Routes<E>, member: MemberIndex) -> bool {
+    routes
+        .view
+        .cluster
+        .moving
+        .iter()
+        .any(|step| step.casualty() == Some(routes.view.member(member).id))
+}
+
 fn place_of_target<E: Env>(routes: &Routes<E>, queue: &Queue) -> Option<MemberIndex> {
-    routes.view.place_of(queue.target).filter(|_| !routes.view.cluster.is_removed(queue.target))
+    routes.view.place_of(queue.target).filter(|&at| !is_lost(routes, at))
 }
 
 /// The nodes that must have the row before its hint may go, and others that may as well get it.
@@ -42,7 +52,7 @@ fn recipients<E: Env>(
     row: RowRef<'_>,
 ) -> [Replicas; 2] {
     let (mut owners, mut gainers) = routes.view.holders(row.key()).unwrap_or_default();
-    owners.retain(|owner| !routes.view.cluster.is_removed(routes.view.member(*owner).id));
+    owners.retain(|owner| !is_lost(routes, *owner));
     let target = target.filter(|target| owners.contains(target) || gainers.contains(target));
     if kind == Kind::Ordinary {
         return [target.into_iter().collect(), Replicas::new()];

@@ -151,6 +151,7 @@ impl Connection {
         if self.network.take_flip(self.hosts[side], self.hosts[1 - side]) {
             stream.queue[self.random().within(0..=length - 1)] ^= 1 << self.random().within(0..=7);
         }
+        self.network.count(self.hosts[side], self.hosts[1 - side], length as u64);
         self.network.0.executor.trace_bytes(&stream.queue[..length]);
         let mut offset = stream.taken();
         stream.window.extend(&stream.queue[..length]);

@@ -63,6 +63,7 @@ struct Link {
     flow: Flow,
     delay: Option<RangeInclusive<Duration>>,
     flips_due: usize,
+    carried_bytes: u64,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -129,6 +130,25 @@ impl Network {
     pub fn heal_all(&self) {
         self.0.state.borrow_mut().links.clear();
         self.deliver_held();
+    }
+
+    /// Since a test first touched the link, or last healed it.
+    pub fn carried_bytes(&self, from: &Machine, to: &Machine) -> u64 {
+        self.0
+            .state
+            .borrow()
+            .links
+            .get(&(from.0.host, to.0.host))
+            .map_or(0, |link| link.carried_bytes)
+    }
+
+    fn count(&self, from: Host, to: Host, bytes: u64) {
+        self.0
+            .state
+            .borrow_mut()
+            .links
+            .entry((from, to))
+            .and_modify(|link| link.carried_bytes += bytes);
     }
 
     fn change(&self, from: &Machine, to: &Machine, change: impl FnOnce(&mut Link)) {
