@@ -54,7 +54,13 @@ pub enum Command {
     /// Compact the SSTables of every reachable node
     Compact(Connection),
     /// Compare all replicas now, and give each the rows that it lacks
-    Repair(Connection),
+    Repair {
+        /// Instead, give up rows that damage has taken and no replica has. Deleted ones may return there
+        #[arg(long)]
+        accept_loss: bool,
+        #[command(flatten)]
+        connection: Connection,
+    },
 }
 
 #[derive(Debug, Args)]

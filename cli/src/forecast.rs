@@ -26,17 +26,28 @@ pub fn preview_join(
     preview().map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
 
-/// As sentences.
-pub(crate) fn risks(cluster: &Cluster) -> Vec<String> {
-    let risks = shares_at_risk(cluster).into_iter().filter(|(_, share)| *share > 0.0);
-    let risk = |(table, share): (&ringkv_client::Table, f64)| {
+/// What the removals of `after` may lose, as sentences.
+pub(crate) fn risks(status: &Status, after: &Cluster) -> Vec<String> {
+    let shares = shares_at_risk(after).into_iter().filter(|(_, share)| *share > 0.0);
+    let mut risks = Vec::from_iter(shares.map(|(table, share)| {
         format!(
             "acknowledged writes may be lost in {} of the keys of table {}",
             percent(share),
             table.spec.name
         )
-    };
-    risks.map(risk).collect()
+    }));
+    let voters =
+        status.nodes.iter().filter(|node| status.cluster.full_members().any(|it| it.id == node.id));
+    let silent = Vec::from_iter(
+        voters.clone().filter(|node| node.report.is_none()).map(|node| node.address.to_string()),
+    );
+    if 2 * silent.len() >= voters.count() {
+        risks.push(format!(
+            "no majority answers, so --force undoes whatever {} decided after epoch {}: tables made since are dropped, and rows moved since are lost; start first any of them that still has its disk",
+            silent.join(", "), status.cluster.epoch
+        ));
+    }
+    risks
 }
 
 fn percent(share: f64) -> String {
@@ -60,7 +71,7 @@ pub(crate) fn print(
     table: Option<TableId>,
     is_json: bool,
 ) -> Outcome {
-    let (shifts, risks) = (shifts(&status.cluster, after, table), risks(after));
+    let (shifts, risks) = (shifts(&status.cluster, after, table), risks(status, after));
     let ring_bytes = table.is_none().then(|| ring_bytes(status, &shifts));
     let bytes = |share: f64| ring_bytes.map(|bytes| (bytes * share) as u64);
     if is_json {

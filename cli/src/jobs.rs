@@ -21,6 +21,14 @@ pub(crate) fn compact(connection: &Connection) -> Outcome {
     report(connection, "compacted", &outcomes, |()| (json!({}), String::new()))
 }
 
+pub(crate) fn accept_loss(connection: &Connection) -> Outcome {
+    let outcomes =
+        with_progress(&connection.client()?, "salvaging every node", Client::accept_loss, |_| {
+            None
+        })?;
+    report(connection, "salvaged", &outcomes, |()| (json!({}), String::new()))
+}
+
 pub(crate) fn repair(connection: &Connection) -> Outcome {
     let outcomes = with_progress(
         &connection.client()?,

@@ -40,7 +40,8 @@ pub fn run(command: Command) -> ExitCode {
         Command::Status(connection) => status::status(&connection),
         Command::Flush(connection) => jobs::flush(&connection),
         Command::Compact(connection) => jobs::compact(&connection),
-        Command::Repair(connection) => jobs::repair(&connection),
+        Command::Repair { accept_loss: true, connection } => jobs::accept_loss(&connection),
+        Command::Repair { connection, .. } => jobs::repair(&connection),
     };
     result.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

@@ -193,7 +193,7 @@ fn carry_out(run: &Run, make: impl FnOnce(&Cluster) -> Result<(Order, String), S
         return report_change(connection.json, Err(error), done);
     }
     let is_forced = matches!(order, Order::Remove { force: true, .. });
-    forecast::risks(&after)
+    forecast::risks(&status, &after)
         .iter()
         .filter(|_| is_forced)
         .for_each(|risk| note(format_args!("warning: {risk}")));

@@ -36,15 +36,14 @@ pub(crate) fn table(command: TableCommand) -> Outcome {
         TableCommand::Alter(arguments) => moves::alter(arguments),
         TableCommand::List(connection) => {
             let cluster = connection.client()?.cluster()?;
-            let (tables, has_datacenters) =
-                (cluster.tables.clone(), cluster.datacenters().len() > 1);
+            let (tables, datacenters) = (cluster.tables.clone(), cluster.datacenters());
             if connection.json {
                 return print_line(json!({ "tables": tables_json(&tables) }));
             }
             let rows = tables.into_iter().map(|Table { spec, .. }| {
                 let TableSpec { name, conflicts, replicas, consistency, grace } = spec;
                 let grace = humantime::format_duration(grace).to_string();
-                let replicas = if has_datacenters {
+                let replicas = if !replicas.counts().iter().all(|it| datacenters == [&it.0]) {
                     replicas.to_string()
                 } else {
                     replicas.total().to_string()

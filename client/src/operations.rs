@@ -273,6 +273,12 @@ macro_rules! operations {
             self.on_every_node(Request::Repair, tally)$(.$await)?
         }
 
+        /// Has every reachable node give up the rows that damage has taken from it and that no replica
+        /// which is up can make good. They are then absent, or as an older version had them.
+        pub $($async)? fn accept_loss(&self) -> Result<Vec<$crate::NodeOutcome>, $crate::Error> {
+            self.on_every_node(Request::AcceptLoss, drop)$(.$await)?
+        }
+
         $($async)? fn run(&self, request: Request<'_>) -> Result<Output, $crate::Error> {
             self.call(request, self.timeout.unwrap_or($crate::core::TIMEOUT_DEFAULT))$(.$await)?
         }

@@ -186,6 +186,7 @@ pub enum Request<'a> {
     Order(&'a Order),
     Flush(NodeId),
     Compact(NodeId),
+    AcceptLoss(NodeId),
 }
 
 impl Request<'_> {

@@ -154,6 +154,12 @@ impl<E: Core + Disk> Engine<E> {
         self.shard.mark_healed(losses, except_tokens, except_tables).await
     }
 
+    /// From now on lost rows count as absent, and so do lost deletes.
+    pub async fn forget_losses(&self) -> Result<(), Error> {
+        self.shard.edit(|version| version.damage.retain(|damage| damage.lost_up_to.is_none()));
+        self.shard.demand(&self.shard.chores.manifest).await
+    }
+
     /// True only if certainly no readable version of the row has a timestamp of `timestamp` or
     /// more. It does no I/O, so false means "ask [`Engine::get`]".
     #[inline]
@@ -183,8 +189,12 @@ impl<E: Core + Disk> Engine<E> {
     }
 
     /// Deletes, durably, every retired row that has one of the sorted `tokens`.
-    pub async fn release(&self, tokens: &[Tokens]) -> Result<(), Error> {
-        self.shard.release(tokens).await
+    pub async fn release(
+        &self,
+        tokens: &[Tokens],
+        bytes_per_second: Option<u64>,
+    ) -> Result<(), Error> {
+        self.shard.release(tokens, bytes_per_second).await
     }
 
     /// Moves every committed row from the log's care into tables.
@@ -237,9 +247,11 @@ impl<E: Core + Disk> Engine<E> {
     fn describe(&self, damage: &Damage) -> String {
         let outlook = match damage.table {
             None => {
-                "other replicas serve the reads that touch it, and heal it once enough that are sound there are up"
+                "other replicas serve the reads that touch it, and heal it once enough that are sound there are up; if there never will be, see `ringkv repair --accept-loss`"
             }
-            Some(_) => "a table with one replica has lost rows there; restore it from a backup",
+            Some(_) => {
+                "a table with one replica has lost rows there; restore it from a backup, or go on without them by `ringkv repair --accept-loss`"
+            }
         };
         format!(
             "{:?} is damaged at offset {}, which affects slices {} to {}; {outlook}",

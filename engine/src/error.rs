@@ -16,7 +16,7 @@ pub enum Error {
     #[error("could not {action} {path:?}: {cause}; check the disk and the file's permissions")]
     Io { action: &'static str, path: Arc<Path>, cause: Arc<io::Error> },
     #[error(
-        "{path:?} is damaged at offset {offset}: {cause}; other replicas serve it until this one has healed from them, and without any it takes a backup"
+        "{path:?} is damaged at offset {offset}: {cause}; other replicas serve it until this one has healed from them, and without any it takes a backup or `ringkv repair --accept-loss`"
     )]
     Damaged { path: Arc<Path>, offset: u64, cause: &'static str },
 }

@@ -85,10 +85,11 @@ impl<E: Host> Shard<E> {
             self.salvage().await?;
         }
         let sightings = self.healing.sightings.get();
-        // The cache may hold versions that the tables have lost.
+        // The cache may hold versions that the tables have lost, and reads may be about to add some.
+        self.freezes.set(self.freezes.get() + 1);
         let tokens = self.lost_tokens(|_| false);
-        if !tokens.is_empty() {
-            self.forget_cached_rows().await?;
+        for () in self.cache.forget_rows().take_while(|()| !tokens.is_empty()) {
+            self.pace().await?;
         }
         self.healing.isolated.set(Some(sightings));
         Ok(Losses { tokens, sightings })

@@ -110,15 +110,6 @@ impl<E: Host> Shard<E> {
         Ok(best)
     }
 
-    /// Also those that reads in progress are about to add.
-    pub(crate) async fn forget_cached_rows(&self) -> Result<(), Error> {
-        self.freezes.set(self.freezes.get() + 1);
-        for () in self.cache.forget_rows() {
-            self.pace().await?;
-        }
-        Ok(())
-    }
-
     pub(crate) fn loss(&self, damage: &Damage) -> Error {
         let cause = Malformed("rows are lost there, and this key may be among them");
         self.files.damaged(damage.file, damage.offset, cause)

@@ -56,6 +56,8 @@ pub(crate) async fn drive(parts: &Parts, pulse: &Pulse, finished: &Cell<bool>) {
 
         if scheduler.has_background_work() {
             if settled && !has_news {
+                // Where the CPU is shared, another thread's requests come before this one's chores.
+                std::thread::yield_now();
                 scheduler.after_background_poll.wait().await;
             } else {
                 glommio::executor().yield_task_queue_now().await;

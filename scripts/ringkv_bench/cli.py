@@ -10,7 +10,7 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import TypeVar
 
-from . import cluster, engine, files, healing, ledger, moves, overload, peers
+from . import cluster, costs, engine, files, healing, ledger, moves, overload, peers
 from .machine import scratch
 from .options import PEERS_VARIABLE, SYSTEMS, BenchError, Options, build
 from .servers import Site
@@ -24,6 +24,7 @@ SUITES = {
     "healing": healing.run,
     "ledger": ledger.run,
     "moves": moves.run,
+    "costs": costs.run,
 }
 FIRST_PORT = 27400
 

@@ -13,9 +13,9 @@ from .options import BLOB_BYTES, BenchError, versions
 from .report import Report, figure, progress, table
 from .servers import Ringkv, Site, cluster_of, joining, wait_healthy
 
-TOUR_KEYS = 50_000
+TOUR_KEYS = 100_000
 TOUR_RATE = 5000
-STEP_SECONDS = 35
+STEP_SECONDS = 45
 STEPS = 7
 CALM_SECONDS = 10
 STREAM_BYTES = 3_000_000_000
@@ -23,7 +23,7 @@ SMALL_ROWS = 5_000_000
 SMALL_BYTES = 100
 # A key of the load generator, and a row's own fields.
 ROW_OVERHEAD_BYTES = 16 + 37
-MEMORY = {"memory": "1GiB"}
+MEMORY = {"memory": "128MiB"}
 
 
 def figures_of(node: Ringkv) -> dict[str, Any]:
@@ -170,7 +170,7 @@ def run(site: Site) -> Report:
         f"The tour is one run of the blob workload, open-loop at {TOUR_RATE:,} req/s on "
         f"{TOUR_KEYS:,} keys at QUORUM, from a client that is given the first node alone. Every "
         "value read is checked, and every key is read back at the end. The throttle is the "
-        "default, and nodes have `--memory 1GiB`.",
+        "default, and nodes have `--memory 128MiB`, so that most gets go to the disk.",
         "A step lasts until every node has deleted what it gave up. Its calm figure is for "
         f"the last {CALM_SECONDS} s of the {STEP_SECONDS} s from its start. A freeze is a "
         "time of over 3 ms in which a real-time process that sleeps for 1 ms did not run.",

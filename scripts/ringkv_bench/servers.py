@@ -4,6 +4,7 @@ import http.client
 import json
 import shutil
 import socket
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -75,6 +76,10 @@ class Ringkv(Server):
             return False
 
     def is_ready(self) -> bool:
+        if self.serves("/ready"):
+            return True
+        # A join takes a while, and asking often would itself disturb the load.
+        time.sleep(0.1 if self.serves("/health") else 0)
         return self.serves("/ready")
 
     def ask(self, command: str, *arguments: str) -> str:

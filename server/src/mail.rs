@@ -11,7 +11,7 @@ use ringkv_env::Core;
 use ringkv_wire::message::{Admin, Answer, Failure, Health, NodeReport};
 use ringkv_wire::peer::Stream;
 use ringkv_wire::repair::{RepairReply, RepairRequest, Scope};
-use ringkv_wire::{Cut, Epoch, NodeId, TableId, Tokens};
+use ringkv_wire::{Cut, Epoch, Name, NodeId, TableId, Tokens};
 
 use crate::clocks::Clocks;
 use crate::floors::Floors;
@@ -49,7 +49,8 @@ pub(crate) enum Duty {
     Release(Arc<[Tokens]>, ReplyTo<EngineResult>),
     SweepIndexes(Vec<Tokens>, ReplyTo<EngineResult>),
     IsolateDamage(ReplyTo<EngineResult<Losses>>),
-    MarkHealed(Losses, Arc<Unhealed>, ReplyTo<EngineResult>),
+    /// With `None`, what is still lost is given up for good.
+    MarkHealed(Losses, Option<Arc<Unhealed>>, ReplyTo<EngineResult>),
 }
 
 /// What no other replica could make up for.
@@ -92,6 +93,7 @@ pub(crate) struct Needs {
 pub(crate) struct Opening {
     pub(crate) home: ShardHome,
     pub(crate) identity: Identity,
+    pub(crate) datacenter: Name,
     pub(crate) view: Arc<View>,
     pub(crate) floors: Floors,
     pub(crate) clocks: Clocks,

@@ -83,12 +83,13 @@ impl View {
         let (Some(was), Some(is)) = (self.place_of(node), later.place_of(node)) else {
             return Vec::new();
         };
-        let tables = self.cluster.tables.iter().filter(|table| !later.is_dropped(table.id));
-        let lost = tables.flat_map(|table| {
-            Tokens::difference(
-                &self.units().held_by(was, table.id),
-                &later.units().held_by(is, table.id),
-            )
+        let lost = later.cluster.tables.iter().flat_map(|table| {
+            // Of a table that is newer than this epoch it may have been sent any row.
+            let held = self
+                .cluster
+                .table(table.id)
+                .map_or(vec![Tokens::ALL], |_| self.units().held_by(was, table.id));
+            Tokens::difference(&held, &later.units().held_by(is, table.id))
         });
         Tokens::ALL.within(&Vec::from_iter(lost))
     }

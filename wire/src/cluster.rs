@@ -197,9 +197,16 @@ impl Cluster {
 
     /// `spec` as this cluster would store it. The error is for users.
     pub fn resolve(&self, spec: &TableSpec) -> Result<TableSpec, String> {
-        let spec =
-            TableSpec { replicas: spec.replicas.resolve(&self.datacenters())?, ..spec.clone() };
+        let spec = TableSpec { replicas: self.resolve_replicas(&spec.replicas)?, ..spec.clone() };
         spec.validate().map(|()| spec)
+    }
+
+    /// Rows put in a datacenter whose last nodes are leaving would leave with them.
+    pub(crate) fn resolve_replicas(&self, replicas: &Replication) -> Result<Replication, String> {
+        let staying = self.members.iter().filter(|member| member.ownership == Ownership::Member);
+        replicas.resolve(&Vec::from_iter(BTreeSet::from_iter(
+            staying.map(|it| &it.placement.datacenter),
+        )))
     }
 
     /// Finds a node as users name it: by client address or by id. Where a node is being replaced

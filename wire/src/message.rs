@@ -103,6 +103,8 @@ pub enum Admin {
     Flush,
     /// On the node asked alone.
     Compact,
+    /// On the node asked alone: gives up the rows that damage has taken and no replica can make up.
+    AcceptLoss,
     /// The share of the node asked. Answered by `Repaired`.
     Repair,
 }

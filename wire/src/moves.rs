@@ -276,6 +276,8 @@ impl Cluster {
                 self.cancel(|step| *step == Move::Drain(leaver));
             }
         }
+        let staying = self.clone();
+        self.cancel(|step| matches!(step, Move::Alter { replicas, .. } if staying.resolve_replicas(replicas).is_err()));
         if force { Ok(()) } else { self.require_no_loss(&before, "add --force") }
     }
 
@@ -293,15 +295,13 @@ impl Cluster {
         );
         let coming =
             pending.as_ref().and_then(|step| step.replicas_of(table)).unwrap_or(&old.replicas);
-        let new = self.resolve(&TableSpec {
-            replicas: replicas.unwrap_or(coming).clone(),
-            consistency,
-            ..old.clone()
-        })?;
-        TableSpec { consistency, ..old.clone() }.validate()?;
-        if new.replicas != *coming {
+        let replicas = replicas.map_or(Ok(coming.clone()), |it| self.resolve_replicas(it))?;
+        for replicas in [&old.replicas, &replicas] {
+            TableSpec { consistency, replicas: replicas.clone(), ..old.clone() }.validate()?;
+        }
+        if replicas != *coming {
             pending.map_or(Ok(()), |step| Err(self.in_the_way(&step)))?;
-            self.queued.push(Move::Alter { table, replicas: new.replicas });
+            self.queued.push(Move::Alter { table, replicas });
             for leaver in self.members.iter().filter(|it| it.ownership == Ownership::Draining) {
                 self.require_enough_without(leaver.id)
                     .map_err(|_| self.in_the_way(&Move::Drain(leaver.id)))?;

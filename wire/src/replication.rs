@@ -62,7 +62,7 @@ impl Replication {
         match counts.iter().find(|(name, _)| !datacenters.contains(&name)) {
             None => Ok(Self::Per(counts)),
             Some((name, _)) => Err(format!(
-                "no member is in datacenter {name}; start its nodes with --datacenter {name} first, or see `ringkv status` for the names"
+                "datacenter {name} has no member that is staying; start its nodes with --datacenter {name} first, or see `ringkv status` for the names"
             )),
         }
     }

@@ -86,10 +86,13 @@ impl<T> Core<T> {
                 let members = replicas.map(|member| cluster.members[usize::from(member)].clone());
                 Ok(Output::Replicas(members.collect()))
             }
-            _ if !self.nodes[..cluster.members.len()].iter().any(|node| node.is_near) => {
+            (work, Some(table))
+                if work.is_local_in(&table.spec)
+                    && !self.nodes[..cluster.members.len()].iter().any(|node| node.is_near) =>
+            {
                 let names = Vec::from_iter(cluster.datacenters().into_iter().map(Name::to_string))
                     .join(", ");
-                let own = self.config.datacenter.as_ref().expect("otherwise every node is near");
+                let own = self.datacenter.as_ref().expect("otherwise every node is near");
                 Err(Error::new(
                     ErrorKind::Invalid,
                     format!(
@@ -129,8 +132,7 @@ impl<T> Core<T> {
             operation.table_id.and_then(|id| topology.cluster.table(id)).map(|table| &table.spec);
         let replicas =
             table.map(|table| topology.ring.replicas(slice, &table.replicas)).unwrap_or_default();
-        let is_local = table
-            .is_some_and(|table| operation.work.level().unwrap_or(table.consistency).is_local());
+        let is_local = table.is_some_and(|table| operation.work.is_local_in(table));
         let preferred =
             operation.preferred.and_then(|id| self.nodes.iter().position(|n| n.id == Some(id)));
 

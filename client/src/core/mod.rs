@@ -116,6 +116,8 @@ pub enum Action {
 pub struct Core<T> {
     config: Config,
     topology: Option<Topology>,
+    /// As configured, or else as guessed for as long as it has nodes.
+    datacenter: Option<Name>,
     /// The highest epoch that any node has spoken of.
     epoch_heard: Epoch,
     /// The cluster's members in their order, then the seeds.
@@ -145,6 +147,7 @@ impl<T> Core<T> {
     pub fn new(config: Config) -> Self {
         Self {
             topology: None,
+            datacenter: None,
             epoch_heard: Epoch(0),
             nodes: config.seeds.iter().map(|&address| Node::new(None, address)).collect(),
             links: Slab::new(),

@@ -6,7 +6,7 @@ use ringkv_wire::message::{self, Admin, Query, Stamping};
 use ringkv_wire::state::Update;
 use ringkv_wire::{
     Conflicts, DEFAULT_TABLE, Epoch, KeyRef, Kind, Level, NodeId, Row, Slice, Table, TableId,
-    Timestamp, frame, set_table,
+    TableSpec, Timestamp, frame, set_table,
 };
 use smallvec::SmallVec;
 
@@ -133,14 +133,15 @@ impl Work {
         KeyRef::parse_prefix(self.body()).ok()
     }
 
-    /// `None` is its table's.
-    pub(super) fn level(&self) -> Option<Level> {
+    pub(super) fn is_local_in(&self, table: &TableSpec) -> bool {
         match self {
-            Self::Get { replica: Some(_), .. } => Some(Level::One),
+            Self::Get { replica: Some(_), .. }
+            | Self::Locate(_)
+            | Self::Describe
+            | Self::Admin(_) => false,
             Self::Get { level, .. }
             | Self::Query { level, .. }
-            | Self::Write(Write { level, .. }) => *level,
-            Self::Locate(_) | Self::Describe | Self::Admin(_) => None,
+            | Self::Write(Write { level, .. }) => level.unwrap_or(table.consistency).is_local(),
         }
     }
 
@@ -175,7 +176,7 @@ impl Work {
 
     /// It acts on the node asked, so no other will do.
     pub(super) fn is_for_one_node(&self) -> bool {
-        matches!(self, Self::Admin(admin) if matches!(**admin, Admin::Flush | Admin::Compact | Admin::Repair))
+        matches!(self, Self::Admin(admin) if matches!(**admin, Admin::Flush | Admin::Compact | Admin::Repair | Admin::AcceptLoss))
     }
 }
 
@@ -189,9 +190,10 @@ impl<T> Operation<T> {
             | Request::Update { options, .. } => (options.table, None),
             Request::Page { options, .. } => (options.table, None),
             Request::Locate { table, .. } => (table, None),
-            Request::Flush(node) | Request::Compact(node) | Request::Repair(node) => {
-                (DEFAULT_TABLE, Some(node))
-            }
+            Request::Flush(node)
+            | Request::Compact(node)
+            | Request::Repair(node)
+            | Request::AcceptLoss(node) => (DEFAULT_TABLE, Some(node)),
             _ => (DEFAULT_TABLE, None),
         };
         let refresh = match work {

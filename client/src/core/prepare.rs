@@ -82,6 +82,7 @@ impl<T> Core<T> {
             Request::Order(order) => admin(Admin::Order(order.clone())),
             Request::Flush(_) => admin(Admin::Flush),
             Request::Compact(_) => admin(Admin::Compact),
+            Request::AcceptLoss(_) => admin(Admin::AcceptLoss),
             Request::Repair(_) => admin(Admin::Repair),
         })
     }

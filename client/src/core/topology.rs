@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringkv_wire::{Cluster, Ring, Table, TableId};
+use ringkv_wire::{Cluster, Name, Ring, Table, TableId};
 
 use super::node::{Health, Node};
 use super::{Core, Now};
@@ -69,20 +69,29 @@ impl<T> Core<T> {
         for (index, node) in self.nodes.iter().enumerate() {
             node.links.iter().flatten().for_each(|&link| self.links[link].node = index);
         }
-        if self.config.datacenter.is_none() {
+        let is_there =
+            |name: &Name| cluster.members.iter().any(|it| it.placement.datacenter == *name);
+        let guess = || {
             let at =
                 |seed: &SocketAddr| cluster.members.iter().find(|member| member.address == *seed);
             let answered =
                 self.links.iter().find_map(|(_, link)| cluster.member(link.welcome.as_ref()?.node));
-            let nearest = self.config.seeds.iter().find_map(at).or(answered);
-            self.config.datacenter = nearest.map(|member| member.placement.datacenter.clone());
-        }
+            self.config
+                .seeds
+                .iter()
+                .find_map(at)
+                .or(answered)
+                .map(|member| member.placement.datacenter.clone())
+        };
+        self.datacenter = self
+            .config
+            .datacenter
+            .clone()
+            .or(self.datacenter.clone().filter(is_there))
+            .or_else(guess);
         for (node, member) in self.nodes.iter_mut().zip(&cluster.members) {
-            node.is_near = self
-                .config
-                .datacenter
-                .as_ref()
-                .is_none_or(|own| *own == member.placement.datacenter);
+            node.is_near =
+                self.datacenter.as_ref().is_none_or(|own| *own == member.placement.datacenter);
         }
         self.topology = Some(Topology::new(cluster));
         self.stir(now);

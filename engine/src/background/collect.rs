@@ -118,6 +118,14 @@ impl<E: Host> Shard<E> {
         garbage > (kept / 100).saturating_mul(percent) && suspect_bytes > kept / 50
     }
 
+    /// Whether it is collecting only for the sake of a release.
+    fn is_at_leisure(&self) -> bool {
+        self.releasing.wants_collection.get()
+            && !self.chores.collection.is_asked()
+            && !self.may_have_garbage(URGENT_PERCENT)
+            && self.values_to_salvage().is_empty()
+    }
+
     pub(super) async fn keep_collecting(&self) {
         let chore = &self.chores.collection;
         let must_salvage = || !self.values_to_salvage().is_empty();
@@ -126,12 +134,15 @@ impl<E: Host> Shard<E> {
                 return self.salvage_values().await.map(|()| chore.answered());
             }
             let began = self.env.now();
-            let is_thorough = ticket > chore.answered() || self.is_space_low();
+            let is_thorough = ticket > chore.answered()
+                || self.is_space_low()
+                || self.releasing.wants_collection.get();
             while self.collect(if is_thorough { THOROUGH_PERCENT } else { AIM_PERCENT }).await? {
                 if !is_thorough && self.may_have_garbage(AIM_PERCENT) {
                     break;
                 }
             }
+            self.releasing.wants_collection.update(|is_wanted| is_wanted && !is_thorough);
             if ticket == chore.answered() {
                 let time = ((self.env.now() - began) * REST_FACTOR).min(REST_MAX);
                 let is_urgent =
@@ -142,7 +153,10 @@ impl<E: Host> Shard<E> {
         };
         let is_due = |is_asked| {
             let percent = if self.is_settling.get() { QUIET_PERCENT } else { DUE_PERCENT };
-            is_asked || self.may_have_garbage(percent) || must_salvage()
+            is_asked
+                || self.may_have_garbage(percent)
+                || must_salvage()
+                || self.releasing.wants_collection.get()
         };
         self.serve(chore, is_due, round).await;
     }
@@ -151,7 +165,7 @@ impl<E: Host> Shard<E> {
     async fn salvage_values(&self) -> Result<(), Error> {
         self.require_space(0).await?;
         let victims = self.values_to_salvage();
-        let mut moved = self.relocate(&victims).await?;
+        let Some(mut moved) = self.relocate(&victims).await? else { return Ok(()) };
         self.edit(|version| {
             moved.unreadable.drain(..).for_each(|loss| loss.add_to(&mut version.damage));
             moved.replace(&victims, version);
@@ -214,7 +228,7 @@ impl<E: Host> Shard<E> {
             self.edit(|version| drop_files(version, &dead));
         }
         victims.sort_unstable();
-        let moved = self.relocate(&victims).await?;
+        let Some(moved) = self.relocate(&victims).await? else { return Ok(true) };
         // The pointer to a damaged row must stay, so that reading it keeps failing.
         victims.retain(|&id| moved.unreadable.iter().all(|loss| loss.file.id != id));
         self.edit(|version| {
@@ -227,9 +241,10 @@ impl<E: Host> Shard<E> {
     }
 
     /// Copies the live rows out of the sorted `victims`. List the result without waiting first.
-    async fn relocate(&self, victims: &[u64]) -> Result<Moved, Error> {
+    /// `None` if it gave way to a release.
+    async fn relocate(&self, victims: &[u64]) -> Result<Option<Moved>, Error> {
         if victims.is_empty() {
-            return Ok(Moved::default());
+            return Ok(Some(Moved::default()));
         }
         self.purging.is_held_off.set(true);
         let moved = self.copy_live_rows(victims).await;
@@ -238,12 +253,15 @@ impl<E: Host> Shard<E> {
         moved
     }
 
-    async fn copy_live_rows(&self, victims: &[u64]) -> Result<Moved, Error> {
+    async fn copy_live_rows(&self, victims: &[u64]) -> Result<Option<Moved>, Error> {
         let (mut tables, mut values) = (RunWriter::new(self), ValueWriter::new(self));
         let mut sweep = Sweep::open(self, Start::default()).await?;
         let (mut fetch, mut unreadable) = (Fetch::default(), Vec::new());
         let mut has_more = true;
         while has_more {
+            if self.releasing.is_waiting.get() {
+                return Ok(None);
+            }
             has_more = sweep.advance().await?;
             if has_more {
                 let Entry::Pointer(key, pointer) = sweep.merge.entry() else { continue };
@@ -264,9 +282,12 @@ impl<E: Host> Shard<E> {
                     }),
                 }
                 self.pace().await?;
+                if self.is_at_leisure() {
+                    self.keep_to_rate(wanted.pointer.span.length as usize).await?;
+                }
             }
         }
         let run = Run::of_new_tables(tables.finish().await?);
-        Ok(Moved { run, files: values.finish().await?, unreadable })
+        Ok(Some(Moved { run, files: values.finish().await?, unreadable }))
     }
 }

@@ -3,11 +3,14 @@
 //!
 //! 1. Flush, and let the work that began before those rows were retired end.
 //! 2. Have the compaction task rewrite each such table in its place, between its other steps.
-//! 3. Empty the row cache, and tell the collector of the large rows that have gone.
+//! 3. Tell the collector of the large rows that have gone.
+//!
+//! Steps 2 and 3 keep to a rate, since nobody waits for them. A row leaves the cache as it is met.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
+use std::time::Duration;
 
 use ringkv_wire::Tokens;
 
@@ -20,6 +23,9 @@ use crate::{Error, Host};
 
 /// When this share of the shard's range goes, its large rows' space is freed at once.
 const COLLECT_PERCENT_MIN: u64 = 5;
+const RATE_STEP_BYTES: u64 = 64 << 10;
+/// Merges wait while a table is rewritten, so that must never crawl.
+const RATE_MIN: u64 = 4 << 20;
 
 #[derive(Default)]
 pub(crate) struct Releasing {
@@ -27,6 +33,12 @@ pub(crate) struct Releasing {
     tokens: RefCell<Vec<Tokens>>,
     files: RefCell<BTreeSet<FileName>>,
     had_last_turn: Cell<bool>,
+    bytes_per_second: Cell<Option<u64>>,
+    unpaid_bytes: Cell<u64>,
+    /// Set from a large release until the collector has freed its space.
+    pub(super) wants_collection: Cell<bool>,
+    /// Set while a release waits for the collector, which then gives up its round.
+    pub(super) is_waiting: Cell<bool>,
 }
 
 impl Releasing {
@@ -42,14 +54,23 @@ impl Releasing {
 }
 
 impl<E: Host> Shard<E> {
-    pub(crate) async fn release(&self, tokens: &[Tokens]) -> Result<(), Error> {
+    pub(crate) async fn release(
+        &self,
+        tokens: &[Tokens],
+        bytes_per_second: Option<u64>,
+    ) -> Result<(), Error> {
         let tokens = self.home.tokens().within(tokens);
         if tokens.is_empty() || self.is_empty() {
             return Ok(());
         }
+        self.releasing.bytes_per_second.set(bytes_per_second);
+        // Reads in progress must not put such a row back in the cache.
+        self.freezes.set(self.freezes.get() + 1);
         self.settle_log().await?;
         self.demand(&self.chores.flush).await?;
+        self.releasing.is_waiting.set(true);
         self.wait_until(|| !self.purging.is_held_off.get()).await?;
+        self.releasing.is_waiting.set(false);
 
         self.releasing.tokens.replace(tokens.clone());
         self.notify();
@@ -57,16 +78,34 @@ impl<E: Host> Shard<E> {
         self.wait_until(|| !self.releasing.is_due() || failure().is_some()).await?;
         failure().map_or(Ok(()), Err)?;
 
-        self.forget_cached_rows().await?;
         let slices: u64 = tokens.iter().map(|range| range.slices()).sum();
         let percent = 100 * slices / self.home.tokens().slices();
         self.edit(|version| {
             version.usage.suspect_bytes += version.value_bytes / 100 * (percent + 1)
         });
         if percent >= COLLECT_PERCENT_MIN {
-            self.ask(&self.chores.collection);
+            self.releasing.wants_collection.set(true);
         }
         self.demand(&self.chores.manifest).await
+    }
+
+    /// For work that follows from a release. It is not slowed on a disk that is nearly full.
+    pub(super) async fn keep_to_rate(&self, bytes: usize) -> Result<(), Error> {
+        let unpaid = self.releasing.unpaid_bytes.get() + bytes as u64;
+        match self.releasing.bytes_per_second.get() {
+            Some(rate) if unpaid >= RATE_STEP_BYTES && !self.is_space_low() => {
+                self.releasing.unpaid_bytes.set(0);
+                self.rest(
+                    Duration::from_secs_f64(unpaid as f64 / rate.max(RATE_MIN) as f64),
+                    || false,
+                )
+                .await
+            }
+            _ => {
+                self.releasing.unpaid_bytes.set(unpaid % RATE_STEP_BYTES);
+                Ok(())
+            }
+        }
     }
 
     /// Rewrites one table. Only the compaction task calls it, so no merge is half-way through a step.
@@ -111,6 +150,7 @@ impl<E: Host> Shard<E> {
         let mut writer = RunWriter::new(self);
         while merge.advance().await? {
             writer.add(merge.entry()).await?;
+            self.keep_to_rate(merge.entry().encoded_bytes()).await?;
         }
         writer.finish().await
     }

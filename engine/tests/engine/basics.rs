@@ -232,7 +232,7 @@ fn released_rows_are_gone_for_good_and_the_others_stay() {
             node.verify().await;
             for engine in &node.engines {
                 engine.retire(|_| false, move |key| released.contains(key.token()));
-                engine.release(&[released]).await.unwrap();
+                engine.release(&[released], None).await.unwrap();
                 engine.retire(|_| false, |_| false);
             }
             node.model

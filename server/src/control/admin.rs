@@ -20,6 +20,7 @@ impl<E: Env> Control<E> {
             Admin::CreateTable(spec) => self.propose(&Change::CreateTable(spec), deadline).await,
             Admin::DropTable { name } => self.drop_table(&name, deadline).await,
             Admin::Order(order) => self.obey(order, deadline).await,
+            Admin::AcceptLoss => self.accept_loss().await,
             Admin::Flush => self.shards.work(Duty::Flush).await.map(drop).map_err(Into::into),
             Admin::Compact => self.shards.work(Duty::Compact).await.map(drop).map_err(Into::into),
             Admin::Repair => return Answer::Repaired(Box::new(self.repair_own_share().await)),

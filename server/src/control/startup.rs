@@ -95,6 +95,7 @@ pub(super) async fn start<E: Env>(
         Opening {
             home,
             identity,
+            datacenter: state.get().placement.datacenter.clone(),
             view,
             floors,
             clocks: clocks(Duration::MAX),
@@ -209,7 +210,7 @@ async fn moved_to<E: Env>(
     if was.placement != now.placement {
         if state.cluster.members.len() > 1 || was.placement.datacenter != now.placement.datacenter {
             return Err(NodeError::Settings(format!(
-                "the cluster knows this node with {}; start it with those, and to change them drain it and let it join anew",
+                "the cluster knows this node with {}; start it with those, and to change them drain it and let it join anew; racks come to a datacenter that has none only by adding another",
                 was.placement
             )));
         }

@@ -61,11 +61,13 @@ impl<E: Env> Control<E> {
 
 fn warnings(view: &View, nodes: &[NodeStatus]) -> Vec<String> {
     let (cluster, mut warnings) = (&view.cluster, Vec::new());
-    for datacenter in cluster.datacenters() {
+    let named =
+        cluster.tables.iter().flat_map(|table| table.spec.replicas.counts()).map(|it| &it.0);
+    for datacenter in BTreeSet::from_iter(named.chain(cluster.datacenters())) {
         let members = Vec::from_iter(
             cluster.full_members().filter(|it| it.placement.datacenter == *datacenter),
         );
-        let place = if view.has_datacenters {
+        let place = if view.has_datacenters || members.is_empty() {
             format!(" in datacenter {datacenter}")
         } else {
             String::new()
@@ -80,7 +82,10 @@ fn warnings(view: &View, nodes: &[NodeStatus]) -> Vec<String> {
             ));
         }
         warnings.extend(asked.filter(|it| it.1 > members.len()).map(|(table, count)| {
-            format!("table {table} asks for {count} replicas{place} and has {}, one on each node; its quorums count only those", members.len())
+            match members.len() {
+                0 => format!("table {table} asks for {count} replicas{place}, which has no nodes; add some, or see `ringkv table alter --replicas`"),
+                nodes => format!("table {table} asks for {count} replicas{place} and has {nodes}, one on each node; its quorums count only those"),
+            }
         }));
         if BTreeSet::from_iter(members.iter().flat_map(|it| &it.placement.rack)).len() == 2 {
             warnings.push(format!("there are two racks{place}, and it takes three for quorums to outlive the loss of one"));

@@ -21,12 +21,24 @@ impl<E: Env> Shard<E> {
             Duty::RaiseFloors(floors, reply) => reply.send(self.raise_floors(floors).await),
             Duty::Repair(scope, request, reply) => reply.send(self.repair(&scope, request).await),
             Duty::Stream(intake, reply) => reply.send(self.take_in(intake).await),
-            Duty::Release(tokens, reply) => reply.send(engine.release(&tokens).await),
+            Duty::Release(tokens, reply) => {
+                // Several nodes release at once what one has taken in.
+                let rate = self
+                    .routes()
+                    .view
+                    .cluster
+                    .throttle
+                    .map(|limit| limit / 2 / u64::from(self.shards));
+                reply.send(engine.release(&tokens, rate).await);
+            }
             Duty::IsolateDamage(reply) => reply.send(engine.isolate_damage().await),
             Duty::SweepIndexes(tokens, reply) => reply.send(self.sweep_indexes(&tokens).await),
             Duty::MarkHealed(losses, rest, reply) => {
                 self.owner.retire_actors();
-                reply.send(engine.mark_healed(&losses, &rest.tokens, &rest.tables).await);
+                reply.send(match rest {
+                    Some(rest) => engine.mark_healed(&losses, &rest.tokens, &rest.tables).await,
+                    None => engine.forget_losses().await,
+                });
             }
         }
     }

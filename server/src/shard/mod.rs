@@ -83,13 +83,26 @@ impl<E: Env> ShardCore<E> {
     /// Serves until the control core ends it. Errors are reported there.
     pub async fn run(self, env: E) {
         if let Ok(ToShard::Open(opening, reply)) = env.cross_core(self.inbox.recv()).await {
-            let Opening { home, identity, view, floors, clocks, hint_files, http_address } =
-                *opening;
+            let Opening {
+                home,
+                identity,
+                datacenter,
+                view,
+                floors,
+                clocks,
+                hint_files,
+                http_address,
+            } = *opening;
             match Engine::open(env.clone(), home, self.config.engine.clone()).await {
                 Err(error) => reply.send(Err(error)),
                 Ok(engine) => {
                     reply.send(Ok(engine.follows_crash()));
-                    let dialler = Dialler::new(env.clone(), identity, self.config.queue_bytes_max);
+                    let dialler = Dialler::new(
+                        env.clone(),
+                        identity,
+                        datacenter,
+                        self.config.queue_bytes_max,
+                    );
                     let routes = Routes::new(dialler, view);
                     let shard = self.assemble(env, engine, routes, floors, clocks);
                     shard.hints.take_over(&shard.env, hint_files).await;

@@ -110,7 +110,7 @@ fn a_datacenter_is_added_by_altering_a_table() {
         2,
         "no replicas in datacenter west",
     );
-    fails(&cluster, "get 1 --datacenter north", 2, "dc1, west");
+    fails(&cluster, "get 1 --datacenter north --consistency local-one", 2, "dc1, west");
     text(&cluster, "table alter default --replicas dc1=1,west=2 --consistency LOCAL_QUORUM");
     assert_eq!(
         json(&cluster, "table list")["tables"][0]["datacenters"],

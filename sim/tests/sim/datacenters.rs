@@ -185,3 +185,33 @@ fn a_datacenter_is_given_up_with_every_write_that_was_made_there() {
         }
     });
 }
+
+#[test]
+fn no_table_is_moved_to_or_made_in_a_datacenter_that_is_going_away() {
+    scenario(3, async |bed| {
+        let (nodes, client) = three_nodes(bed).await;
+        let keys = fill(&client, 50, WriteOptions::default()).await;
+        let [dying, leaving] = ["dying", "leaving"].map(|name| {
+            let node = bed.add_node(Some(&nodes[0]));
+            node.config().datacenter = name.parse().ok();
+            node
+        });
+        dying.serve().await.unwrap();
+        leaving.serve().await.unwrap();
+        let guesser = bed.client_of(std::slice::from_ref(&leaving));
+        guesser.put("k", "v").await.unwrap();
+        client.order(Order::Throttle(Some(1024))).await.unwrap();
+        client.order(alter("dying=1")).await.unwrap();
+        client.order(Order::Drain(leaving.id())).await.unwrap();
+        let doomed =
+            TableSpec { replicas: "leaving=1".parse().unwrap(), ..TableSpec::new("doomed") };
+        assert_says(client.call(Request::CreateTable(&doomed)).await, "no member that is staying");
+
+        bed.world.sleep(SECOND).await;
+        dying.power_cut();
+        client.order(Order::Remove { node: dying.id(), force: false }).await.unwrap();
+        assert_eq!(settle(bed, &client).await.members.len(), 3);
+        assert_all_replicas_hold(&client, &keys).await;
+        assert_holds(guesser.get("k").await, "v");
+    });
+}

@@ -130,6 +130,7 @@ fn a_join_keeps_to_its_throttle_and_goes_on_where_it_was_after_a_crash_of_either
         let start = bed.world.now();
         joiner.serve().await.unwrap();
         assert!(bed.world.now() - start < 5 * SECOND);
+        settle(bed, &client).await;
         assert_all_replicas_hold(&client, &keys).await;
     });
 }

@@ -148,3 +148,61 @@ fn members_move_to_new_addresses_and_clients_follow() {
         assert_says(copy.serve().await, "is a copy");
     });
 }
+
+/// Flips a bit in the node's largest table, and has it found.
+async fn damage(bed: &Testbed<'_>, client: &Client, node: &Node) {
+    client.call(Request::Compact(node.id())).await.unwrap();
+    let (drive, is_table) = (node.machine().drive(), |path: &std::path::Path| {
+        path.extension().is_some_and(|it| it == "sst")
+    });
+    let (path, _) =
+        drive.files().into_iter().filter(|it| is_table(&it.0)).max_by_key(|it| it.1).unwrap();
+    drive.flip_bit(path, 40, 1);
+    node.stop().await;
+    node.serve().await.unwrap();
+    bed.world.sleep(2 * SECOND).await;
+}
+
+async fn assert_waits_for_damage(bed: &Testbed<'_>, client: &Client) {
+    bed.world.sleep(30 * SECOND).await;
+    assert_says(client.settled().await, "--accept-loss");
+}
+
+#[test]
+fn a_removal_that_meets_damage_waits_until_the_loss_is_accepted() {
+    scenario(3, async |bed| {
+        let (nodes, client) = three_nodes(bed).await;
+        let keys = fill(&client, 60, write_at(Level::All)).await;
+        nodes[2].power_cut();
+        damage(bed, &client, &nodes[1]).await;
+        let heir = bed.add_node(None);
+        replacing(&heir, &nodes[2], &nodes[0]);
+        heir.start();
+        assert_waits_for_damage(bed, &client).await;
+        client.call_within(60 * SECOND, Request::AcceptLoss(nodes[1].id())).await.unwrap();
+        settle(bed, &client).await;
+        assert_all_replicas_hold(&client, &keys).await;
+    });
+}
+
+#[test]
+fn a_lone_damaged_node_is_joined_only_once_its_loss_is_accepted() {
+    scenario(3, async |bed| {
+        let (node, client) = (bed.form(1).await.remove(0), bed.client());
+        let keys = fill(&client, 60, WriteOptions::default()).await;
+        damage(bed, &client, &node).await;
+        bed.add_node(Some(&node)).start();
+        assert_waits_for_damage(bed, &client).await;
+        for key in &keys {
+            assert_holds_or_fails(client.get(key).await, &value_of(key));
+        }
+        client.call_within(60 * SECOND, Request::AcceptLoss(node.id())).await.unwrap();
+        settle(bed, &client).await;
+        let mut left = 0;
+        for key in &keys {
+            left +=
+                usize::from(client.get(key).await.unwrap().is_some_and(|it| it == value_of(key)));
+        }
+        assert!((50..60).contains(&left), "{left}");
+    });
+}

@@ -64,7 +64,7 @@ fn require(
     match members.len() - lacking.len() >= needed {
         true => Ok(()),
         false => Err(unavailable(format!(
-            "it needs {}, which is down or damaged; bring that node back, or remove it",
+            "it needs {}, which is down or damaged; bring a node that is down back or remove it, and for damage that cannot heal see `ringkv repair --accept-loss`",
             lacking.join(" or ")
         ))),
     }

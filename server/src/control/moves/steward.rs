@@ -106,7 +106,13 @@ impl<E: Env> Control<E> {
         }
         let are_done =
             awaited_in(view).iter().all(|node| shares.get(node).is_some_and(|share| share.is_done));
-        are_done.then_some(Change::Finish(cluster.placement_epoch))
+        // No order should lead there, but the old replicas would delete the only copies.
+        let is_orphan = |unit: &Unit| {
+            unit.next.is_empty()
+                && unit.replicas.iter().any(|&it| !cluster.is_removed(view.member(it).id))
+        };
+        (are_done && !view.units().iter().any(is_orphan))
+            .then_some(Change::Finish(cluster.placement_epoch))
     }
 
     /// Of those that answer and are in this placement.

@@ -41,19 +41,29 @@ impl<E: Env> Control<E> {
     pub(super) async fn heal(&self) -> RepairTally {
         let _healing = self.repairs.healing.take(1).await;
         let mut tally = RepairTally::default();
-        if let Err(failure) = self.try_to_heal(&mut tally).await {
+        if let Err(failure) = self.try_to_heal(&mut tally, false).await {
             tracing::warn!("cannot heal damage yet: {failure}");
         }
         self.count(tally);
         tally
     }
 
-    async fn try_to_heal(&self, tally: &mut RepairTally) -> Result<(), Failure> {
+    /// Takes what the replicas that are up still have of the lost rows, and gives up on the rest.
+    pub(in crate::control) async fn accept_loss(&self) -> Result<(), Failure> {
+        let _healing = self.repairs.healing.take(1).await;
+        self.try_to_heal(&mut RepairTally::default(), true).await
+    }
+
+    async fn try_to_heal(
+        &self,
+        tally: &mut RepairTally,
+        accepts_loss: bool,
+    ) -> Result<(), Failure> {
         self.pulse().await?;
         // With no help at hand the damaged files are left as they are, for an operator to mend.
         let is_helper = |node| node != self.identity.node && self.is_up(node);
         let has_help = self.view().cluster.full_members().any(|member| is_helper(member.id));
-        if !self.needs.borrow().is_damaged || !has_help {
+        if !(accepts_loss || self.needs.borrow().is_damaged && has_help) {
             return Ok(());
         }
         let losses = self.shards.work(Duty::IsolateDamage).await?;
@@ -100,13 +110,13 @@ impl<E: Env> Control<E> {
         if self.view().cluster.placement_epoch != view.cluster.placement_epoch {
             return Err(changed());
         }
-        let rest = Arc::new(rest);
+        let rest = (!accepts_loss).then(|| Arc::new(rest));
         for (shard, losses) in (0..).zip(losses) {
             let marked =
                 self.shards.ask(shard, |reply| Duty::MarkHealed(losses, rest.clone(), reply));
             marked.await?.map_err(crate::NodeError::from)?;
         }
-        if !lost.is_empty() && rest.tokens.is_empty() {
+        if !lost.is_empty() && rest.is_some_and(|rest| rest.tokens.is_empty()) {
             tracing::info!("damaged rows have been healed from other replicas");
         }
         Ok(self.pulse().await.map(drop)?)

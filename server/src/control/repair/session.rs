@@ -113,7 +113,8 @@ impl<E: Env> Control<E> {
             meter: Cell::new(0),
         };
         let mut horizons = 0;
-        while session.replicas.len() > 1 {
+        // A move must hear of damage even from a replica that is alone.
+        while session.replicas.len() > usize::from(unit.movers().is_empty()) {
             session.tally.rows_compared = 0;
             match session.descend(tokens.iter().map(|&it| it.into()).collect(), TOP_LEVEL).await {
                 Ok(()) => break,

@@ -99,12 +99,12 @@ impl<E: Env> Plan<E> {
     #[cold]
     fn objection(&self, table: &Table, level: Level) -> Failure {
         let (needed, spec) = (level.needed(self.replicas.len()).max(1), &table.spec);
-        let is_here = |it: &(_, u8)| Some(&it.0) == self.routes.datacenter();
+        let is_here = |it: &(_, u8)| &it.0 == self.routes.datacenter();
         match (self.source, self.routes.datacenter()) {
             (Source::Replica(node), _) => invalid(format!(
                 "node {node} holds no replica of this key; `ringkv locate` lists those that do"
             )),
-            (_, Some(here)) if level.is_local() && !spec.replicas.counts().iter().any(is_here) => {
+            (_, here) if level.is_local() && !spec.replicas.counts().iter().any(is_here) => {
                 invalid(format!(
                     "table {} has no replicas in datacenter {here}, so {level} cannot be met there; use another level, or see `ringkv table alter --replicas`",
                     spec.name

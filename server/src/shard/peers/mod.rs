@@ -21,17 +21,24 @@ use crate::view::{MemberIndex, View};
 pub(super) struct Dialler<E> {
     env: E,
     identity: Identity,
+    datacenter: Name,
     tasks: Tasks,
     /// The bound on one link's unsent bytes.
     link_bytes_max: usize,
 }
 
 impl<E> Dialler<E> {
-    pub(super) fn new(env: E, identity: Identity, queue_bytes_max: usize) -> Rc<Self> {
+    pub(super) fn new(
+        env: E,
+        identity: Identity,
+        datacenter: Name,
+        queue_bytes_max: usize,
+    ) -> Rc<Self> {
         // One frozen peer must leave most of the shard's room for unsent bytes to the others.
         Rc::new(Self {
             env,
             identity,
+            datacenter,
             tasks: Tasks::default(),
             link_bytes_max: queue_bytes_max / 3,
         })
@@ -67,15 +74,13 @@ impl<E: Env> Routes<E> {
         Self { me, peers: peers.collect(), dialler, view }
     }
 
-    /// `None` once this node has left.
-    pub(super) fn datacenter(&self) -> Option<&Name> {
-        self.me.map(|me| self.view.cluster.datacenter_of(me))
+    pub(super) fn datacenter(&self) -> &Name {
+        &self.dialler.datacenter
     }
 
     #[inline]
     pub(super) fn is_remote(&self, member: MemberIndex) -> bool {
-        self.view.has_datacenters
-            && self.datacenter() != Some(self.view.cluster.datacenter_of(member))
+        self.view.has_datacenters && self.datacenter() != self.view.cluster.datacenter_of(member)
     }
 
     pub(super) fn node(&self) -> NodeId {
