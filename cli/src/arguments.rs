@@ -6,9 +6,12 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
 use ringkv_client::blocking::Client;
-use ringkv_client::{Context, DEFAULT_TABLE, Error, Level, Name, Replication};
+use ringkv_client::{
+    ConnectOptions, Context, Credentials, DEFAULT_TABLE, Error, Level, Name, Replication,
+};
 
 use crate::moves::{Alter, MoveCommand, NodeCommand};
+use crate::tokens::TokenCommand;
 use crate::transfer::{Export, Import};
 
 #[derive(Debug, Subcommand)]
@@ -47,6 +50,9 @@ pub enum Command {
     /// Throttle or abort joins, drains and changes of a table's replicas
     #[command(subcommand)]
     Move(MoveCommand),
+    /// Create, list or revoke client tokens
+    #[command(subcommand)]
+    Token(TokenCommand),
     /// Show each node's health, the moves under way, and any warnings
     Status(Connection),
     /// Write the memtables of every reachable node to SSTables
@@ -68,6 +74,12 @@ pub struct Connection {
     /// The client address of any node; several are separated by commas
     #[arg(long, env = "RINGKV_ADDR", default_value = "127.0.0.1:7400", display_order = 100)]
     addr: String,
+    /// A file with the token for a secure cluster [default: the token in RINGKV_TOKEN]
+    #[arg(long, value_name = "FILE", display_order = 100)]
+    token_file: Option<PathBuf>,
+    /// The CA of a secure cluster, such as a node's ca.pem [default: RINGKV_CA_FILE]
+    #[arg(long, value_name = "FILE", display_order = 100)]
+    ca_file: Option<PathBuf>,
     /// Give up after this long, such as 500ms [default: 5s, and no limit for long jobs]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, display_order = 101)]
     pub(crate) timeout: Option<Duration>,
@@ -290,8 +302,18 @@ pub enum ConflictRule {
 }
 
 impl Connection {
+    pub(crate) fn credentials(&self) -> Result<Credentials, Error> {
+        Credentials::load(self.token_file.as_deref(), self.ca_file.as_deref())
+    }
+
     pub(crate) fn client(&self) -> Result<Client, Error> {
-        let client = Client::in_datacenter(&self.addr, self.datacenter.clone())?;
+        let client = Client::with_options(
+            &self.addr,
+            ConnectOptions {
+                datacenter: self.datacenter.clone(),
+                credentials: self.credentials()?,
+            },
+        )?;
         Ok(self.timeout.map(|timeout| client.with_timeout(timeout)).unwrap_or(client))
     }
 }

@@ -5,7 +5,10 @@ use std::process::ExitCode;
 
 use bytesize::ByteSize;
 use ringkv_client::blocking::Client;
-use ringkv_client::{Cluster, Member, Shift, Status, TableId, shares_at_risk, shifts};
+use ringkv_client::{
+    Cluster, ConnectOptions, Credential, Credentials, Member, Shift, Status, TableId,
+    shares_at_risk, shifts,
+};
 use serde_json::{Value, json};
 
 use crate::output::{Failure, Outcome, columns, invalid, print_line};
@@ -13,10 +16,17 @@ use crate::output::{Failure, Outcome, columns, invalid, print_line};
 /// For `ringkv serve --dry-run`. `admit` adds the joiner, given the member at `address`.
 pub fn preview_join(
     address: SocketAddr,
+    token_and_ca: Option<(Credential, String)>,
     admit: impl FnOnce(&mut Cluster, &Member) -> Result<(), String>,
 ) -> ExitCode {
     let preview = || {
-        let status = Client::new(&address.to_string())?.status()?;
+        let credentials =
+            token_and_ca.map(|(token, ca)| Credentials::new(token.reveal(), ca.as_bytes()));
+        let options = ConnectOptions {
+            credentials: credentials.transpose()?.unwrap_or_default(),
+            datacenter: None,
+        };
+        let status = Client::with_options(&address.to_string(), options)?.status()?;
         let (members, mut after) = (&status.cluster.members, status.cluster.clone());
         let contact =
             members.iter().find(|member| member.address == address).unwrap_or(&members[0]);

@@ -9,6 +9,7 @@ mod progress;
 mod reads;
 mod status;
 mod table;
+mod tokens;
 mod transfer;
 mod writes;
 
@@ -37,6 +38,7 @@ pub fn run(command: Command) -> ExitCode {
         Command::Table(command) => table::table(command),
         Command::Node(command) => moves::node(command),
         Command::Move(command) => moves::steer(command),
+        Command::Token(command) => tokens::token(command),
         Command::Status(connection) => status::status(&connection),
         Command::Flush(connection) => jobs::flush(&connection),
         Command::Compact(connection) => jobs::compact(&connection),

@@ -50,7 +50,7 @@ pub enum MoveCommand {
     },
     /// Set how fast each node takes in rows during moves, from now on
     Throttle {
-        /// Bytes a second, such as 200MiB, or off. A new cluster has 64MiB
+        /// Bytes a second for each of its shards, such as 50MiB, or off. A new cluster has 16MiB
         #[arg(value_parser = parse_rate)]
         rate: Rate,
         #[command(flatten)]
@@ -143,7 +143,7 @@ pub(crate) fn steer(command: MoveCommand) -> Outcome {
 }
 
 pub(crate) fn throttle_text(limit: Option<u64>) -> String {
-    limit.map_or("off".into(), |limit| format!("{} a second", ByteSize(limit)))
+    limit.map_or("off".into(), |limit| format!("{} a second for each shard", ByteSize(limit)))
 }
 
 fn move_about<'a>(cluster: &'a Cluster, subject: Option<&str>) -> Result<&'a Move, String> {

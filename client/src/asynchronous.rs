@@ -21,7 +21,7 @@ use crate::core::{
 };
 use crate::sockets::{CLOSED_BY_NODE, READ_BUFFER_BYTES};
 use crate::system::{self, Clocks};
-use crate::{Error, ErrorKind, Name};
+use crate::{ConnectOptions, Error, ErrorKind};
 
 /// What the smallest operation counts for, so that one limit bounds both bytes and number.
 const WEIGHT_MIN: usize = BYTES_MAX_DEFAULT / OPERATIONS_MAX_DEFAULT;
@@ -78,11 +78,11 @@ struct LinkTask {
 }
 
 impl Client {
-    /// As [`new`](Self::new), but it prefers the nodes of `datacenter`, where its local levels are met.
+    /// As [`new`](Self::new), but with `options` in place of the environment.
     /// It works while the current runtime runs.
-    pub async fn in_datacenter(addresses: &str, datacenter: Option<Name>) -> Result<Self, Error> {
+    pub async fn with_options(addresses: &str, options: ConnectOptions) -> Result<Self, Error> {
         let addresses = addresses.to_owned();
-        let config = tokio::task::spawn_blocking(move || system::config(&addresses, datacenter));
+        let config = tokio::task::spawn_blocking(move || system::config(&addresses, options));
         let config = config.await.map_err(|_| stopped(ErrorKind::Refused))??;
         let state = State {
             core: Core::new(Config { operations_max: usize::MAX, bytes_max: usize::MAX, ..config }),

@@ -16,7 +16,7 @@ use slab::Slab;
 use crate::core::{Core, Now, Output, Request, queue_full};
 use crate::sockets::{READ_BUFFER_BYTES, Sockets};
 use crate::system::{self, Clocks};
-use crate::{Error, ErrorKind, Name};
+use crate::{ConnectOptions, Error, ErrorKind};
 
 /// Sockets that went unwatched for longer than this are looked at before they are written to. A
 /// write to a connection that has died would turn a sure refusal into an unknown outcome.
@@ -75,9 +75,9 @@ struct Call {
 type Guard<'a> = MutexGuard<'a, State>;
 
 impl Client {
-    /// As [`new`](Self::new), but it prefers the nodes of `datacenter`, where its local levels are met.
-    pub fn in_datacenter(addresses: &str, datacenter: Option<Name>) -> Result<Self, Error> {
-        let core = Core::new(system::config(addresses, datacenter)?);
+    /// As [`new`](Self::new), but with `options` in place of the environment.
+    pub fn with_options(addresses: &str, options: ConnectOptions) -> Result<Self, Error> {
+        let core = Core::new(system::config(addresses, options)?);
         let failed =
             |error| Error::new(ErrorKind::Refused, format!("cannot poll sockets: {error}"));
         let poll = Poll::new().map_err(failed)?;

@@ -28,6 +28,7 @@
 mod asynchronous;
 pub mod blocking;
 pub mod core;
+mod credentials;
 mod entry;
 mod error;
 mod operations;
@@ -37,15 +38,17 @@ pub mod system;
 pub mod tuple;
 
 pub use asynchronous::Client;
+pub use credentials::Credentials;
 pub use entry::Entry;
 pub use error::{Error, ErrorKind, printable};
 pub use request::{
-    BatchRow, GetOptions, NodeOutcome, Page, PageOptions, Range, Receipt, Rows, WriteOptions,
+    BatchRow, ConnectOptions, GetOptions, NodeOutcome, Page, PageOptions, Range, Receipt, Rows,
+    TokenOptions, WriteOptions,
 };
 pub use ringkv_wire::message::{Health, MoveProgress, NodeReport, NodeStatus, RepairTally, Status};
 pub use ringkv_wire::state::{Change, Context, State};
 pub use ringkv_wire::{
-    Cluster, Conflicts, Cut as Cursor, DEFAULT_TABLE, Level, Member, Move, Name, NodeId, Order,
-    Ownership, Placement, Replication, Shift, Table, TableId, TableSpec, Timestamp, json, limits,
-    shares_at_risk, shifts,
+    Cluster, Conflicts, Credential, Cut as Cursor, DEFAULT_TABLE, Grant, GrantId, Level, Member,
+    Move, Name, NodeId, Order, Ownership, Placement, Replication, Shift, Table, TableId, TableSpec,
+    Timestamp, json, limits, shares_at_risk, shifts,
 };

@@ -1,7 +1,7 @@
 //! The operations of both clients, written once.
 
 /// Expands to a client's public methods: `async` ones if given `async await`. The client supplies
-/// `in_datacenter`, `call`, `call_all` and a field `timeout`.
+/// `with_options`, `call`, `call_all` and a field `timeout`.
 macro_rules! operations {
     ($($async:tt $await:tt)?) => {
         /// As [`new`](Self::new), and then makes sure that the cluster answers.
@@ -14,8 +14,10 @@ macro_rules! operations {
         /// A client of the cluster that has a node at any of `HOST:PORT[,HOST:PORT...]`. It resolves
         /// the names now, and connects on first use. Its datacenter is that of the first of those
         /// addresses that is a member's, or else of the node that answers.
+        /// Its [credentials](crate::Credentials::load) come from the environment.
         pub $($async)? fn new(addresses: &str) -> Result<Self, $crate::Error> {
-            Self::in_datacenter(addresses, None)$(.$await)?
+            let credentials = $crate::Credentials::load(None, None)?;
+            Self::with_options(addresses, $crate::ConnectOptions { credentials, datacenter: None })$(.$await)?
         }
 
         /// A handle to the same connections whose operations end within `timeout`. Otherwise they
@@ -252,6 +254,25 @@ macro_rules! operations {
         /// order is agreed, and [`status`](Self::status) shows how its move goes on.
         pub $($async)? fn order(&self, order: &$crate::Order) -> Result<(), $crate::Error> {
             self.run(Request::Order(order))$(.$await)?.map(drop)
+        }
+
+        /// Makes a client token. The cluster does not keep its text, so it is given only here.
+        pub $($async)? fn create_token(
+            &self,
+            options: $crate::TokenOptions<'_>,
+        ) -> Result<($crate::GrantId, $crate::Credential), $crate::Error> {
+            let $crate::TokenOptions { name, is_read_only, table } = options;
+            let cluster = self.status()$(.$await)??.cluster;
+            let table = table.map(|name| cluster.table_named(name).map(|table| table.id)).transpose();
+            let table = table.map_err(|cause| $crate::Error::new($crate::ErrorKind::Invalid, cause))?;
+            let grant = $crate::Grant { id: $crate::GrantId(fastrand::u64(..)), name, is_read_only, table };
+            let output = self.run(Request::Grant(&grant))$(.$await)??;
+            Ok((grant.id, *$crate::operations::output!(Token, output)))
+        }
+
+        /// Ends a client token, on open connections too. [`status`](Self::status) lists them.
+        pub $($async)? fn revoke_token(&self, id: $crate::GrantId) -> Result<(), $crate::Error> {
+            self.run(Request::Revoke(id))$(.$await)?.map(drop)
         }
 
         /// Writes the memtables of every reachable node to SSTables. Look at each node's result.

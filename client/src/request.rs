@@ -7,7 +7,23 @@ use ringkv_wire::message::{RepairTally, Status};
 use ringkv_wire::state::{Change, Context};
 use ringkv_wire::{Cluster, DEFAULT_TABLE, Level, Member, NodeId, Order, TableSpec, Timestamp};
 
-use crate::{Cursor, Entry};
+use crate::{Credential, Credentials, Cursor, Entry, Grant, GrantId, Name};
+
+#[derive(Clone, Debug, Default)]
+pub struct ConnectOptions {
+    /// Whose nodes are preferred, and meet the local levels.
+    pub datacenter: Option<Name>,
+    pub credentials: Credentials,
+}
+
+/// What a new client token allows. The default is to read and write every table.
+#[derive(Clone, Debug, Default)]
+pub struct TokenOptions<'a> {
+    /// Shown in lists of tokens.
+    pub name: Option<Name>,
+    pub is_read_only: bool,
+    pub table: Option<&'a str>,
+}
 
 /// The choices of a get. The default reads the plain key from table `default` at its own level.
 #[derive(Clone, Copy, Debug)]
@@ -184,6 +200,9 @@ pub enum Request<'a> {
     CreateTable(&'a TableSpec),
     DropTable(&'a str),
     Order(&'a Order),
+    /// Gives `Token`.
+    Grant(&'a Grant),
+    Revoke(GrantId),
     Flush(NodeId),
     Compact(NodeId),
     AcceptLoss(NodeId),
@@ -216,6 +235,7 @@ pub enum Output {
     Cluster(Arc<Cluster>),
     Status(Box<Status>),
     Repaired(Box<RepairTally>),
+    Token(Box<Credential>),
     Done,
 }
 

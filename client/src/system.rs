@@ -8,7 +8,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::{Instant, SystemTime};
 
 use crate::core::{Config, Now};
-use crate::{Error, ErrorKind, Name, Timestamp};
+use crate::{ConnectOptions, Error, ErrorKind, Timestamp};
 
 /// The system's two clocks.
 #[derive(Clone, Copy, Debug)]
@@ -52,6 +52,7 @@ pub fn resolve(addresses: &str) -> Result<Vec<SocketAddr>, Error> {
     failure.filter(|_| seeds.is_empty()).map_or(Ok(seeds), Err)
 }
 
-pub(crate) fn config(addresses: &str, datacenter: Option<Name>) -> Result<Config, Error> {
-    Ok(Config { datacenter, ..Config::new(resolve(addresses)?, fastrand::u64(..)) })
+pub(crate) fn config(addresses: &str, options: ConnectOptions) -> Result<Config, Error> {
+    let ConnectOptions { datacenter, credentials } = options;
+    Ok(Config { datacenter, credentials, ..Config::new(resolve(addresses)?, fastrand::u64(..)) })
 }

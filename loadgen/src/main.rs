@@ -66,7 +66,14 @@ fn run(options: &Options) -> Result<u8, Error> {
     options.validate().map_err(Error::Invalid)?;
     let report = match &options.target {
         Target::Ringkv(seeds) => {
-            run_stages(options, |lane| Native::new(seeds.clone(), lane, options))
+            let credentials = ringkv_client::Credentials::load(
+                options.token_file.as_deref(),
+                options.ca_file.as_deref(),
+            )
+            .map_err(|error| Error::Invalid(error.to_string()))?;
+            run_stages(options, |lane| {
+                Native::new(seeds.clone(), credentials.clone(), lane, options)
+            })
         }
         Target::Redis(address) => run_stages(options, |_| Redis::new(*address, options.timeout)),
     }?;

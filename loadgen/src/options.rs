@@ -29,6 +29,12 @@ pub(crate) struct Options {
     /// ringkv://ADDR[,ADDR] or redis://ADDR
     #[arg(long, value_parser = target)]
     pub(crate) target: Target,
+    /// A file with the token for a secure cluster [default: the token in RINGKV_TOKEN]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) token_file: Option<PathBuf>,
+    /// The CA of a secure cluster [default: RINGKV_CA_FILE]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) ca_file: Option<PathBuf>,
     #[arg(long, value_enum, default_value = "blob")]
     pub(crate) workload: Workload,
     /// How many distinct keys there are
@@ -175,9 +181,9 @@ fn target(text: &str) -> Result<Target, String> {
     let addresses = |list| resolve(list).map_err(|error| error.to_string());
     match text.split_once("://") {
         Some(("ringkv", list)) => addresses(list).map(Target::Ringkv),
-        // The first is IPv4 if any is, which for `localhost` is where servers listen by default.
+        // `localhost` often lists ::1 first, where servers do not listen by default.
         Some(("redis", one)) if !one.contains(',') => {
-            let first = addresses(one)?.first().copied();
+            let first = addresses(one)?.into_iter().min_by_key(SocketAddr::is_ipv6);
             first.map(Target::Redis).ok_or_else(|| "the host has no address".into())
         }
         _ => Err("use ringkv://HOST:PORT[,HOST:PORT] or redis://HOST:PORT".into()),

@@ -10,7 +10,7 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import TypeVar
 
-from . import cluster, costs, engine, files, healing, ledger, moves, overload, peers
+from . import cluster, costs, engine, files, healing, ledger, moves, overload, peers, tls
 from .machine import scratch
 from .options import PEERS_VARIABLE, SYSTEMS, BenchError, Options, build
 from .servers import Site
@@ -25,6 +25,7 @@ SUITES = {
     "ledger": ledger.run,
     "moves": moves.run,
     "costs": costs.run,
+    "tls": tls.run,
 }
 FIRST_PORT = 27400
 

@@ -62,7 +62,10 @@ class Ringkv(Server):
         directory, port = site.place(f"node{index + 1}", index)
         self.program = site.options.program("ringkv")
         serve = [self.program, "serve", "--dir", directory, "--listen", f"{HOST}:{port}"]
-        super().__init__(directory, port, cpu, [*serve, *flags(settings)])
+        super().__init__(directory, port, cpu, [*serve, *filter(None, flags(settings))])
+
+    def credentials(self) -> list[str]:
+        return [f"--token-file={self.directory}/admin.token", f"--ca-file={self.directory}/ca.pem"]
 
     def http(self) -> http.client.HTTPConnection:
         return http.client.HTTPConnection(HOST, self.port + 2, timeout=HTTP_TIMEOUT_SECONDS)
@@ -88,6 +91,14 @@ class Ringkv(Server):
 
     def nodes(self) -> list[dict[str, Any]]:
         return list(json.loads(self.ask("status", "--json"))["nodes"])
+
+
+class SecureRingkv(Ringkv):
+    def __init__(self, site: Site, index: int, cpu: int | None) -> None:
+        super().__init__(site, index, cpu, {"secure": ""})
+
+    def is_ready(self) -> bool:
+        return "ready node" in self.log.read_text()
 
 
 class RedisServer(Server):

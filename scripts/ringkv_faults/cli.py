@@ -13,7 +13,12 @@ from ringkv_bench.options import ROOT, TARGET, BenchError, output_of
 from . import scenarios
 from .lab import Lab
 
-SCENARIOS = {"storm": scenarios.storm, "sloppy": scenarios.sloppy, "disk": scenarios.full_disk}
+SCENARIOS = {
+    "exposed": scenarios.exposed,
+    "storm": scenarios.storm,
+    "sloppy": scenarios.sloppy,
+    "disk": scenarios.full_disk,
+}
 INSIDE = "RINGKV_FAULTS_INSIDE"
 NO_NAMESPACES = 77
 

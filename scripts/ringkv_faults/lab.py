@@ -1,5 +1,6 @@
 """Nodes on hosts of their own, joined by a bridge on which the clients also sit."""
 
+import os
 import subprocess
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -24,7 +25,7 @@ class Node(Server):
 
     def __init__(self, program: Path, directory: Path, number: int, flags: list[str]) -> None:
         self.host, self.ip = f"host{number}", f"{SUBNET}.{number}"
-        serve = [program, "serve", "--dir", directory, "--insecure-plaintext", *flags]
+        serve = [program, "serve", "--dir", directory, *flags]
         command = ["ip", "netns", "exec", self.host, *serve, f"--listen={self.ip}:{PORT}"]
         super().__init__(directory, PORT, None, command)
         self.address = f"{self.ip}:{PORT}"
@@ -75,6 +76,10 @@ class Lab(ExitStack):
             ip(f"-n {node.host} link set {link} up")
         node.nft(FILTER)
         self.nodes.append(self.enter_context(node))
+        if number == 1:
+            # Nodes beyond loopback are secure, and every client here finds its credentials so.
+            os.environ["RINGKV_TOKEN"] = (directory / "admin.token").read_text()
+            os.environ["RINGKV_CA_FILE"] = str(directory / "ca.pem")
         return node
 
     def addresses(self) -> str:

@@ -2,10 +2,13 @@
 
 import json
 import random
+import ssl
 import subprocess
 import time
 from collections import Counter
+from contextlib import closing
 from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPSConnection
 
 from ringkv_bench.options import BenchError, output_of
 
@@ -72,6 +75,29 @@ def storm(lab: Lab, settings: Settings) -> str:
     for node in lab.nodes:
         node.require_alive()
     return f"{verdict.decode().strip()}; faults: {dict(inflicted)}"
+
+
+def exposed(lab: Lab, _: Settings) -> str:
+    node = lab.add_node("--shards=1", "--memory=128MiB")
+    require(lab.ringkv("put", "k", "v").returncode == 0, "the admin token may write")
+    get = [str(lab.binaries / "ringkv"), "get", "k", f"--addr={node.address}"]
+    for given in ([], [f"--ca-file={node.directory}/ca.pem"]):
+        stranger = subprocess.run([*get, *given], env={}, capture_output=True, timeout=60)
+        require((stranger.returncode, stranger.stdout) == (REFUSED, b""), "a stranger is refused")
+    trust = ssl.create_default_context(cafile=node.directory / "ca.pem")
+
+    def status(connection: HTTPConnection, path: str) -> int:
+        with closing(connection):
+            connection.request("GET", path)
+            return connection.getresponse().status
+
+    paths = {"/health": 200, "/ready": 200, "/kv/k": 401, "/scan/k": 401, "/metrics": 401, "/": 401}
+    for path, expected in paths.items():
+        secure = HTTPSConnection(node.ip, node.port + 2, timeout=60, context=trust)
+        require(status(secure, path) == expected, f"{path} gives a stranger {expected}")
+        plain = HTTPConnection(node.ip, node.port + 2, timeout=60)
+        require(status(plain, path) == 400, f"{path} is refused without TLS")
+    return "with no flags, a stranger got /health and /ready over TLS, and nothing else"
 
 
 def sloppy(lab: Lab, _: Settings) -> str:

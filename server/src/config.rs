@@ -50,7 +50,17 @@ pub struct Listen {
     pub http: Option<SocketAddr>,
     pub advertise: Option<SocketAddr>,
     pub peer_advertise: Option<SocketAddr>,
-    pub insecure_plaintext: bool,
+    pub security: Security,
+}
+
+/// Whether a node uses TLS and asks for tokens.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Security {
+    /// If any of its addresses is beyond loopback, or it did in its last run.
+    #[default]
+    AsNeeded,
+    On,
+    Off,
 }
 
 #[derive(Clone, Debug)]

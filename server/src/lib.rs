@@ -6,13 +6,14 @@
 //! ```text
 //! let Node { control, shards, handle } = Node::new(config);
 //! each shard, on its core:   shard.run(env).await
-//! on the control core:       control.run(env, |secret| Ok(())).await?
+//! on the control core:       control.run(env, |keys| Ok(())).await?
 //! handle.ready().await;  ...  handle.stop();
 //! ```
 //!
 //! `control` owns start-up, the listeners and the epochs; `shard` serves requests; `transport` is
 //! framing and handshakes for both. Control and shards meet only in `mail`.
 
+mod access;
 mod clocks;
 mod config;
 mod control;
@@ -29,8 +30,8 @@ mod view;
 use async_channel::{Receiver, Sender, bounded};
 use ringkv_env::Net;
 
-pub use crate::config::{Config, DailyWindow, Join, Listen, MEMORY_PER_SHARD_BYTES_MIN};
-pub use crate::control::{ControlCore, Ready, STATE_FILE};
+pub use crate::config::{Config, DailyWindow, Join, Listen, MEMORY_PER_SHARD_BYTES_MIN, Security};
+pub use crate::control::{ControlCore, Keys, Ready, STATE_FILE};
 pub use crate::error::NodeError;
 pub use crate::shard::ShardCore;
 pub use crate::transport::Secret;

@@ -15,7 +15,7 @@ use ringkv_wire::{Cut, Epoch, Name, NodeId, TableId, Tokens};
 
 use crate::clocks::Clocks;
 use crate::floors::Floors;
-use crate::transport::Identity;
+use crate::transport::{Bearer, Detached, Identity};
 use crate::view::View;
 
 pub(crate) type EngineResult<T = ()> = Result<T, ringkv_engine::Error>;
@@ -28,7 +28,7 @@ pub(crate) enum ToShard<D> {
     /// The first message, sent once. The answer says whether the last run ended in a crash.
     Open(Box<Opening>, ReplyTo<EngineResult<bool>>),
     Install(Arc<View>, ReplyTo<()>),
-    Serve(Service, D),
+    Serve(Service, Detached<D>),
     Report(ReplyTo<NodeReport>),
     Pulse(Arc<Outlook>, ReplyTo<Needs>),
     Duty(Duty),
@@ -104,7 +104,7 @@ pub(crate) struct Opening {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Service {
-    Client,
+    Client(Bearer),
     Replication,
     Http,
 }

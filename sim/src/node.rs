@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use ringkv_engine::Options;
 use ringkv_env::Signal;
 use ringkv_server::{
-    Config, Join, Listen, MEMORY_PER_SHARD_BYTES_MIN, NodeError, NodeHandle, Secret,
+    Config, Join, Keys, Listen, MEMORY_PER_SHARD_BYTES_MIN, NodeError, NodeHandle, Secret, Security,
 };
 use ringkv_sim_world::{Image, Machine, SimEnv};
 use ringkv_wire::NodeId;
@@ -40,8 +40,8 @@ enum Life {
 
 impl Node {
     pub(crate) fn new(machine: Machine, shards: u16) -> Self {
-        let (client, insecure_plaintext) = (Some(machine.address(PORT)), true);
-        let listen = Listen { client, insecure_plaintext, ..Listen::default() };
+        let (client, security) = (Some(machine.address(PORT)), Security::Off);
+        let listen = Listen { client, security, ..Listen::default() };
         let defaults = Config::new(DIR.into(), 1, MEMORY_PER_SHARD_BYTES_MIN);
         let config = RefCell::new(Config { listen, shards, engine: Options::tiny(), ..defaults });
         let (starts, is_retired, changed, id, secret, unprovoked_error) = Default::default();
@@ -121,7 +121,7 @@ impl Node {
         let disk_failures = || self.machine().drive().counts().failures;
         let failures_before = disk_failures();
         let shards = shards.into_iter().map(|shard| self.machine().run(|env| shard.run(env)));
-        let control = control.run(env, |secret| {
+        let control = control.run(env, |Keys { secret, .. }| {
             self.0.secret.replace(Some(secret.clone()));
             Ok(())
         });

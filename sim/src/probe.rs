@@ -22,7 +22,8 @@ pub struct Probe {
 impl Probe {
     /// Connects to shard 0 as a client that knows no cluster yet.
     pub async fn open(env: &SimEnv, address: SocketAddr) -> Result<Self, String> {
-        let hello = Hello { cluster: None, node: None, purpose: Purpose::Client { shard: 0 } };
+        let hello =
+            Hello { cluster: None, node: None, purpose: Purpose::Client { shard: 0, token: None } };
         Ok(Self::greet(env, address, &hello).await?.0)
     }
 

@@ -6,11 +6,13 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use crate::limits::TABLE_NAME_BYTES_MAX;
-use crate::{ClusterId, Epoch, Level, Move, Name, NodeId, Placement, Replication, TableId};
+use crate::{
+    ClusterId, Epoch, Grant, GrantId, Level, Move, Name, NodeId, Placement, Replication, TableId,
+};
 
 /// The table that every cluster has.
 pub const DEFAULT_TABLE: &str = "default";
-const THROTTLE_DEFAULT: u64 = 64 << 20;
+const THROTTLE_DEFAULT: u64 = 16 << 20;
 const GRACE_MIN: Duration = Duration::from_secs(1);
 const GRACE_DEFAULT: Duration = Duration::from_secs(10 * 24 * 3600);
 
@@ -41,8 +43,10 @@ pub struct Cluster {
     pub queued: Vec<Move>,
     /// Former members, which may never return.
     pub removed: Vec<NodeId>,
-    /// The bytes a second that one node may take in during a move.
+    /// The bytes a second that a node may take in during a move, for each of its shards.
     pub throttle: Option<u64>,
+    /// Sorted by id.
+    pub grants: Vec<Grant>,
 }
 
 #[derive(
@@ -171,6 +175,7 @@ impl Cluster {
             queued: Vec::new(),
             removed: Vec::new(),
             throttle: Some(THROTTLE_DEFAULT),
+            grants: Vec::new(),
         }
     }
 
@@ -183,6 +188,11 @@ impl Cluster {
         self.members
             .iter()
             .filter(|member| matches!(member.ownership, Ownership::Member | Ownership::Draining))
+    }
+
+    #[inline]
+    pub fn grant(&self, id: GrantId) -> Option<&Grant> {
+        self.grants.binary_search_by_key(&id, |grant| grant.id).ok().map(|at| &self.grants[at])
     }
 
     pub fn is_removed(&self, id: NodeId) -> bool {

@@ -1,4 +1,5 @@
-//! How a connection starts, on the client port and on the peer port.
+//! How a connection starts, on the client port and on the peer port. On a secure node all of it is
+//! inside TLS.
 //!
 //! 1. Each side sends the [`PREAMBLE`], whose layout never changes, so that any two versions can
 //!    at least tell each other apart.
@@ -10,7 +11,7 @@ use rkyv::{Archive, Deserialize, Serialize};
 
 use crate::frame::{self, Decoded, FrameError, Head};
 use crate::limits::HANDSHAKE_BYTES_MAX;
-use crate::{ClusterId, Epoch, NodeId};
+use crate::{ClusterId, Credential, Epoch, NodeId};
 
 pub const PROTOCOL_VERSION: u16 = 1;
 
@@ -44,8 +45,9 @@ pub struct Hello {
 
 #[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
 pub enum Purpose {
-    /// Client requests for this shard. A number past the node's count wraps around.
-    Client { shard: u16 },
+    /// Client requests for this shard. A number past the node's count wraps around. A token is
+    /// sent only inside TLS.
+    Client { shard: u16, token: Option<Credential> },
     /// Replica requests for this shard, which wraps likewise.
     Replication { shard: u16, challenge: [u8; 16] },
     /// Requests for the control core.

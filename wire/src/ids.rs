@@ -46,6 +46,11 @@ number!(
     Timestamp(u64), "{}"
 );
 
+number!(
+    /// Names a client token. It is random, and no secret.
+    GrantId(u64), "{:016x}"
+);
+
 impl TableId {
     const INDEX: u32 = 1 << 31;
 
@@ -91,5 +96,14 @@ impl FromStr for NodeId {
 
     fn from_str(text: &str) -> Result<Self, ParseIntError> {
         u64::from_str_radix(text, 16).map(Self)
+    }
+}
+
+impl FromStr for GrantId {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let id = u64::from_str_radix(text, 16);
+        id.map(Self).map_err(|_| "a token's id is 16 hex digits, as `ringkv token list` shows")
     }
 }

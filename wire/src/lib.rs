@@ -2,6 +2,7 @@
 //!
 //! Nothing here does I/O or reads a clock.
 
+mod access;
 mod cluster;
 mod forecast;
 pub mod frame;
@@ -22,9 +23,10 @@ mod span;
 pub mod state;
 mod token;
 
+pub use access::{Credential, Grant};
 pub use cluster::{Cluster, Conflicts, DEFAULT_TABLE, Member, Ownership, Table, TableSpec};
 pub use forecast::{Shift, shares_at_risk, shifts};
-pub use ids::{ClusterId, Epoch, NodeId, TableId, Timestamp, UnitId};
+pub use ids::{ClusterId, Epoch, GrantId, NodeId, TableId, Timestamp, UnitId};
 pub use level::Level;
 pub use moves::{Move, Order};
 pub use placement::{Name, Placement, Weight};

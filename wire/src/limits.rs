@@ -25,3 +25,5 @@ pub const REPLICAS_MAX: u8 = 15;
 pub const TABLES_MAX: usize = 1024;
 pub const TABLE_NAME_BYTES_MAX: usize = 64;
 pub const SHARDS_MAX: u16 = 1024;
+/// Client tokens in a cluster.
+pub const GRANTS_MAX: usize = 1024;

@@ -10,7 +10,8 @@ use rkyv::{Archive, Deserialize, Serialize};
 use crate::frame::FrameError;
 use crate::state::Update;
 use crate::{
-    Cluster, Cut, Epoch, Level, NodeId, Order, Ownership, RowError, TableSpec, Timestamp, Tokens,
+    Cluster, Credential, Cut, Epoch, Grant, GrantId, Level, NodeId, Order, Ownership, RowError,
+    TableSpec, Timestamp, Tokens,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
@@ -99,6 +100,9 @@ pub enum Admin {
     },
     /// Answered once it is agreed, which is before its move has ended.
     Order(Order),
+    /// Answered by `Token`.
+    Grant(Grant),
+    Revoke(GrantId),
     /// On the node asked alone.
     Flush,
     /// On the node asked alone.
@@ -141,6 +145,7 @@ pub enum Answer {
     Cluster(Box<Cluster>),
     Status(Box<Status>),
     Repaired(Box<RepairTally>),
+    Token(Box<Credential>),
     Failed(Box<Failure>),
 }
 
@@ -157,6 +162,8 @@ pub struct Failure {
 pub enum FailureKind {
     /// The request itself is wrong.
     Invalid,
+    /// The connection's token does not allow it.
+    Forbidden,
     /// The table id was dropped. Its name may since belong to a new table.
     UnknownTable,
     /// Too few replicas could serve it. Another node, or a later attempt, may succeed.

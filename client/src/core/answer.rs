@@ -131,8 +131,11 @@ impl<T> Core<T> {
             (Answer::Repaired(tally), Work::Admin(admin)) if **admin == Admin::Repair => {
                 Ok(Output::Repaired(tally))
             }
+            (Answer::Token(token), Work::Admin(admin)) if matches!(**admin, Admin::Grant(_)) => {
+                Ok(Output::Token(token))
+            }
             (Answer::Done, Work::Admin(admin))
-                if !matches!(**admin, Admin::Status | Admin::Repair) =>
+                if !matches!(**admin, Admin::Status | Admin::Repair | Admin::Grant(_)) =>
             {
                 Ok(Output::Done)
             }
@@ -151,6 +154,7 @@ impl<T> Core<T> {
                 Objection::UnknownTable
             }
             FailureKind::Invalid | FailureKind::UnknownTable => Objection::Invalid,
+            FailureKind::Forbidden => Objection::Forbidden,
             FailureKind::Unavailable
             | FailureKind::Misrouted
             | FailureKind::Overloaded
@@ -227,6 +231,10 @@ impl<T> Core<T> {
             }
             (Objection::Stale { .. }, None) => {
                 self.fail(key, ErrorKind::Refused, "the write could not be repeated");
+                return false;
+            }
+            (Objection::Forbidden, _) => {
+                self.fail(key, ErrorKind::Refused, "not allowed");
                 return false;
             }
             (Objection::UnknownTable | Objection::Invalid, _) => {

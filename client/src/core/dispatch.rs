@@ -298,6 +298,8 @@ impl<T> Core<T> {
             Some(cause) if kind == ErrorKind::Invalid => cause.to_string(),
             Some(cause) => format!("{summary}: {cause}"),
             None if troubles.is_empty() => summary.to_owned(),
+            // A node that refuses a connection says what to do about it.
+            None if troubles[0].contains("; ") => format!("{summary}: {}", troubles[0]),
             None => format!(
                 "{summary} ({}); check the address, and that the node is running",
                 troubles.join("; ")

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use ringkv_tls::Session;
 use ringkv_wire::handshake::{self, Hello, Welcome};
 
 use super::NEVER;
@@ -61,6 +62,7 @@ pub(super) struct Link {
     /// An index into the core's nodes.
     pub(super) node: usize,
     pub(super) address: SocketAddr,
+    pub(super) tls: Option<Session>,
     pub(super) welcome: Option<Welcome>,
 
     /// Attempts that are not encoded yet. Those that were withdrawn are skipped.
@@ -93,11 +95,13 @@ impl Link {
         node: usize,
         address: SocketAddr,
         hello: &Hello,
+        tls: Option<Session>,
         now: Duration,
     ) -> Self {
         let mut outbox = Vec::new();
         handshake::encode_opening(&mut outbox, hello, &[]);
-        Self {
+        let mut link = Self {
+            tls,
             id,
             node,
             address,
@@ -115,6 +119,18 @@ impl Link {
             quiet_stream_sent: 0,
             last_request_at: now,
             overdue_since: None,
+        };
+        link.seal(&mut Vec::new());
+        link
+    }
+
+    /// Encrypts a newly filled outbox. That makes it longer, so a request may count as sent a
+    /// little early, which is the safe side.
+    pub(super) fn seal(&mut self, plain: &mut Vec<u8>) {
+        if let Some(tls) = &mut self.tls {
+            std::mem::swap(plain, &mut self.outbox);
+            tls.seal(plain, &mut self.outbox);
+            recycle(plain);
         }
     }
 

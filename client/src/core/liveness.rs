@@ -14,6 +14,7 @@ use ringkv_wire::handshake::{Hello, Purpose};
 use super::link::{Alarm, Link, Ping};
 use super::node::Health;
 use super::{Action, Core, LinkId, NEVER, Now};
+use crate::Credentials;
 
 const NO_ANSWER: &str = "it does not answer";
 
@@ -25,12 +26,14 @@ impl<T> Core<T> {
         }
         let id = LinkId { index: self.links.vacant_key(), serial: self.next_serial() };
         let address = self.nodes[node].dial_address();
+        let Credentials { trust, token } = &self.config.credentials;
+        let tls = trust.as_ref().map(|trust| trust.dial(address.ip()));
         let hello = Hello {
             cluster: self.cluster().map(|cluster| cluster.id),
             node: self.nodes[node].id,
-            purpose: Purpose::Client { shard },
+            purpose: Purpose::Client { shard, token: token.clone().filter(|_| tls.is_some()) },
         };
-        self.links.insert(Link::new(id, node, address, &hello, now.monotonic));
+        self.links.insert(Link::new(id, node, address, &hello, tls, now.monotonic));
         self.nodes[node].links[usize::from(shard)] = Some(id.index);
         self.actions.push_back(Action::Connect(id, address));
         self.arm(id.index);

@@ -1,5 +1,5 @@
 //! The client's logic, with no I/O, clock or ambient randomness: the same calls give the same
-//! results. It routes, batches, keeps deadlines, fails over and retries what is safe.
+//! results, but for the keys of TLS. It routes, batches, keeps deadlines, fails over and retries what is safe.
 //!
 //! # Driving it
 //!
@@ -53,7 +53,7 @@ use self::node::Node;
 use self::operation::Operation;
 use self::topology::Topology;
 pub use crate::request::{Output, Request};
-use crate::{Error, ErrorKind};
+use crate::{Credentials, Error, ErrorKind};
 
 /// How long an operation may take, unless its caller says otherwise.
 pub const TIMEOUT_DEFAULT: Duration = Duration::from_secs(5);
@@ -82,6 +82,7 @@ pub struct Config {
     /// Whose nodes are preferred, and alone serve local levels. By default it is that of the first
     /// seed that is a member's address, or else of the first that answers.
     pub datacenter: Option<Name>,
+    pub credentials: Credentials,
     /// With this many operations unfinished, more are refused.
     pub operations_max: usize,
     /// Likewise once their keys and values add up to this.
@@ -95,6 +96,7 @@ impl Config {
         Self {
             seeds,
             datacenter: None,
+            credentials: Credentials::default(),
             operations_max: OPERATIONS_MAX_DEFAULT,
             bytes_max: BYTES_MAX_DEFAULT,
             random_seed,
@@ -140,6 +142,8 @@ pub struct Core<T> {
     /// Tells apart the links and attempts that have held one slot.
     serial: u32,
     key_scratch: Vec<u8>,
+    /// Bytes on their way into or out of TLS.
+    plain: Vec<u8>,
 }
 
 impl<T> Core<T> {
@@ -163,6 +167,7 @@ impl<T> Core<T> {
             random: fastrand::Rng::with_seed(config.random_seed),
             serial: 0,
             key_scratch: Vec::new(),
+            plain: Vec::new(),
             config,
         }
     }

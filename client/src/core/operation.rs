@@ -87,6 +87,7 @@ pub(super) enum Objection {
     ClockSkew,
     UnknownTable,
     Invalid,
+    Forbidden,
 }
 
 pub(super) struct Operation<T> {
@@ -171,7 +172,7 @@ impl Work {
     pub(super) fn is_unrepeatable(&self) -> bool {
         matches!(self, Self::Write(Write { update: Some(_), .. }))
             || matches!(self, Self::Admin(admin)
-            if matches!(**admin, Admin::CreateTable(_) | Admin::DropTable { .. }))
+            if matches!(**admin, Admin::CreateTable(_) | Admin::DropTable { .. } | Admin::Revoke(_)))
     }
 
     /// It acts on the node asked, so no other will do.
@@ -227,7 +228,7 @@ impl<T> Operation<T> {
         self.refresh != Refresh::Wanted
             && (matches!(self.work, Work::Write(_))
                 || self.work.is_unrepeatable()
-                || matches!(&self.work, Work::Admin(admin) if matches!(**admin, Admin::Order(_))))
+                || matches!(&self.work, Work::Admin(admin) if matches!(**admin, Admin::Order(_) | Admin::Grant(_))))
     }
 
     /// Whether any attempt, ended or not, may change or have changed something.

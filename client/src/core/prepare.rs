@@ -80,6 +80,8 @@ impl<T> Core<T> {
                 admin(Admin::DropTable { name: name.into() })
             }
             Request::Order(order) => admin(Admin::Order(order.clone())),
+            Request::Grant(grant) => admin(Admin::Grant(grant.clone())),
+            Request::Revoke(id) => admin(Admin::Revoke(id)),
             Request::Flush(_) => admin(Admin::Flush),
             Request::Compact(_) => admin(Admin::Compact),
             Request::AcceptLoss(_) => admin(Admin::AcceptLoss),

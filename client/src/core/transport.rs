@@ -12,7 +12,7 @@ use ringkv_wire::{Epoch, RowRef};
 use super::link::{Ping, recycle};
 use super::node::{Health, PATIENCE_MAX};
 use super::topology::OTHER_CLUSTER;
-use super::{Core, LinkId, Now, Output};
+use super::{Action, Core, LinkId, Now, Output};
 use crate::ErrorKind;
 
 /// Encoding stops past this, so that requests behind a full socket can still be withdrawn.
@@ -30,6 +30,7 @@ impl<T> Core<T> {
         }
         if self.links[link.index].outbox.is_empty() {
             self.fill_outbox(now, link.index);
+            self.links[link.index].seal(&mut self.plain);
         }
         let link = &mut self.links[link.index];
         link.announced = !link.outbox.is_empty();
@@ -124,17 +125,39 @@ impl<T> Core<T> {
         }
     }
 
-    /// Whole frames are read where they lie. Only one that is cut short is copied.
     fn take_in(
+        &mut self,
+        now: Now,
+        id: LinkId,
+        bytes: &[u8],
+        found: &mut impl FnMut(&mut Self, T, RowRef<'_>),
+    ) {
+        if !self.is_open(id) || bytes.is_empty() {
+            return;
+        }
+        let link = &mut self.links[id.index];
+        let Some(tls) = &mut link.tls else { return self.take_frames(now, id, bytes, found) };
+        let mut plain = mem::take(&mut self.plain);
+        let opened = tls.open(bytes, &mut plain);
+        if tls.has_output() && !mem::replace(&mut link.announced, true) {
+            self.actions.push_back(Action::Send(id));
+        }
+        self.take_frames(now, id, &plain, found);
+        recycle(&mut plain);
+        self.plain = plain;
+        if let Err(error) = opened {
+            self.closed(now, id, error);
+        }
+    }
+
+    /// Whole frames are read where they lie. Only one that is cut short is copied.
+    fn take_frames(
         &mut self,
         now: Now,
         id: LinkId,
         mut bytes: &[u8],
         found: &mut impl FnMut(&mut Self, T, RowRef<'_>),
     ) {
-        if !self.is_open(id) || bytes.is_empty() {
-            return;
-        }
         let mut inbox = mem::take(&mut self.links[id.index].inbox);
         self.links[id.index].overdue_since = None;
         loop {

@@ -5,7 +5,9 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use ringkv_client::core::{self, Config, Core, LinkId, Now, Output, Request};
-use ringkv_client::{ErrorKind, GetOptions, Level, PageOptions, Range, Rows, WriteOptions};
+use ringkv_client::{
+    Credentials, ErrorKind, GetOptions, Level, PageOptions, Range, Rows, WriteOptions,
+};
 
 use super::{Action, Answer, Driver};
 use crate::checker::{Kind, Ticket};
@@ -21,11 +23,17 @@ pub(crate) struct Native {
 }
 
 impl Native {
-    pub(crate) fn new(seeds: Vec<SocketAddr>, random_seed: u64, options: &Options) -> Self {
+    pub(crate) fn new(
+        seeds: Vec<SocketAddr>,
+        credentials: Credentials,
+        random_seed: u64,
+        options: &Options,
+    ) -> Self {
         // The runner limits what is in flight. A refusal by the core would be blamed on the server.
         let config = Config {
             operations_max: usize::MAX,
             bytes_max: usize::MAX,
+            credentials,
             ..Config::new(seeds, random_seed)
         };
         Self {

@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 
-use crate::{Listen, NodeError};
+use crate::{Listen, NodeError, Security};
 
 const DEFAULT: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 7400));
 const PEER_PORT_OFFSET: u16 = 1;
@@ -15,6 +15,7 @@ pub(super) struct Addresses {
     pub(super) http: SocketAddr,
     pub(super) advertise: SocketAddr,
     pub(super) peer_advertise: SocketAddr,
+    pub(super) is_secure: bool,
 }
 
 fn above(address: SocketAddr, offset: u16) -> Result<SocketAddr, NodeError> {
@@ -27,16 +28,18 @@ fn above(address: SocketAddr, offset: u16) -> Result<SocketAddr, NodeError> {
 }
 
 impl Listen {
-    /// The client and peer addresses that a new node would give its cluster.
-    pub fn advertised(&self) -> Result<(SocketAddr, SocketAddr), NodeError> {
+    /// The client and peer addresses that a new node would give its cluster, and whether it would
+    /// be secure.
+    pub fn advertised(&self) -> Result<(SocketAddr, SocketAddr, bool), NodeError> {
         Addresses::resolve(self, None)
-            .map(|addresses| (addresses.advertise, addresses.peer_advertise))
+            .map(|addresses| (addresses.advertise, addresses.peer_advertise, addresses.is_secure))
     }
 }
 
 impl Addresses {
     /// The last run's choices hold for as long as what they were chosen with is unchanged.
     pub(super) fn resolve(given: &Listen, last: Option<Self>) -> Result<Self, NodeError> {
+        let was_secure = last.is_some_and(|last| last.is_secure);
         let client = given.client.or(last.map(|last| last.client)).unwrap_or(DEFAULT);
         let last = last.filter(|last| last.client == client);
         let or_above =
@@ -53,24 +56,24 @@ impl Addresses {
             None => peer,
         };
 
-        let addresses = Self { client, peer, http, advertise, peer_advertise };
-        addresses.vet(given.insecure_plaintext).map_err(NodeError::Settings)?;
+        let is_exposed = [client, peer, http, advertise, peer_advertise]
+            .iter()
+            .any(|at| !at.ip().to_canonical().is_loopback());
+        let is_secure = match given.security {
+            Security::AsNeeded => was_secure || is_exposed,
+            chosen => chosen == Security::On,
+        };
+        let addresses = Self { client, peer, http, advertise, peer_advertise, is_secure };
+        addresses.vet().map_err(NodeError::Settings)?;
         Ok(addresses)
     }
 
-    fn vet(&self, insecure_plaintext: bool) -> Result<(), String> {
+    fn vet(&self) -> Result<(), String> {
         let listening = [self.client, self.peer, self.http];
         let advertised = [self.advertise, self.peer_advertise];
         if let Some(address) = listening.iter().chain(&advertised).find(|at| at.port() == 0) {
             return Err(format!(
                 "{address} has no port; others must find the node again, so name one"
-            ));
-        }
-        if let Some(address) = listening.iter().find(|at| !at.ip().to_canonical().is_loopback())
-            && !insecure_plaintext
-        {
-            return Err(format!(
-                "{address} is beyond loopback, and this version has no encryption or client credentials: anyone who can reach it could read and write all data. Listen on 127.0.0.1, or pass --insecure-plaintext on a network that you trust"
             ));
         }
         if let Some(address) = advertised.iter().find(|at| at.ip().is_unspecified()) {
@@ -103,25 +106,28 @@ mod tests {
     }
 
     #[test]
-    fn each_port_beyond_loopback_needs_consent() {
+    fn any_address_beyond_loopback_makes_a_node_secure_for_good() {
         let (open, safe) = (at("192.0.2.1:9"), Listen::default());
         for given in [
             Listen { client: open, ..safe },
             Listen { peer: open, ..safe },
             Listen { http: open, ..safe },
+            Listen { advertise: open, ..safe },
+            Listen { security: Security::On, ..safe },
         ] {
-            let refusal = Addresses::resolve(&given, None).unwrap_err().to_string();
-            assert!(refusal.contains("--insecure-plaintext"), "{refusal}");
-            assert!(
-                Addresses::resolve(&Listen { insecure_plaintext: true, ..given }, None).is_ok()
-            );
+            let first = Addresses::resolve(&given, None).unwrap();
+            let home = Listen { client: at("127.0.0.1:10"), ..safe };
+            assert!(first.is_secure && Addresses::resolve(&home, Some(first)).unwrap().is_secure);
+            let told =
+                Addresses::resolve(&Listen { security: Security::Off, ..given }, Some(first));
+            assert!(!told.unwrap().is_secure);
         }
+        assert!(!Addresses::resolve(&safe, None).unwrap().is_secure);
     }
 
     #[test]
     fn listening_everywhere_needs_an_address_to_advertise() {
-        let given =
-            Listen { client: at("0.0.0.0:10"), insecure_plaintext: true, ..Listen::default() };
+        let given = Listen { client: at("0.0.0.0:10"), ..Listen::default() };
         assert!(Addresses::resolve(&given, None).unwrap_err().to_string().contains("--advertise"));
         let resolved = Addresses::resolve(&Listen { advertise: at("192.0.2.1:10"), ..given }, None);
         assert_eq!(Some(resolved.unwrap().peer_advertise), at("192.0.2.1:11"));

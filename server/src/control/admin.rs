@@ -6,12 +6,13 @@ use std::time::Duration;
 use ringkv_env::Env;
 use ringkv_wire::message::{Admin, Answer, Failure};
 use ringkv_wire::peer::{ControlReply, ControlRequest};
-use ringkv_wire::{DEFAULT_TABLE, Level, NodeId, Order};
+use ringkv_wire::{DEFAULT_TABLE, GrantId, Level, NodeId, Order};
 
 use super::Control;
 use super::change::Change;
 use crate::error::invalid;
 use crate::mail::Duty;
+use crate::transport::Bearer;
 
 impl<E: Env> Control<E> {
     pub(super) async fn administer(self: &Rc<Self>, command: Admin, deadline: Duration) -> Answer {
@@ -20,6 +21,15 @@ impl<E: Env> Control<E> {
             Admin::CreateTable(spec) => self.propose(&Change::CreateTable(spec), deadline).await,
             Admin::DropTable { name } => self.drop_table(&name, deadline).await,
             Admin::Order(order) => self.obey(order, deadline).await,
+            Admin::Grant(grant) => {
+                let token =
+                    Answer::Token(self.identity.secret.token(Bearer::Client(grant.id)).into());
+                return self
+                    .propose(&Change::Grant(grant), deadline)
+                    .await
+                    .map_or_else(Answer::from, |()| token);
+            }
+            Admin::Revoke(id) => self.revoke(id, deadline).await,
             Admin::AcceptLoss => self.accept_loss().await,
             Admin::Flush => self.shards.work(Duty::Flush).await.map(drop).map_err(Into::into),
             Admin::Compact => self.shards.work(Duty::Compact).await.map(drop).map_err(Into::into),
@@ -54,6 +64,15 @@ impl<E: Env> Control<E> {
             ))),
             _ => Ok(()),
         }
+    }
+
+    async fn revoke(self: &Rc<Self>, id: GrantId, deadline: Duration) -> Result<(), Failure> {
+        // A node that is behind must not call a live token unknown.
+        self.reaches_majority().await;
+        if self.view().cluster.grant(id).is_none() {
+            return Err(invalid(format!("there is no token {id}; see `ringkv token list`")));
+        }
+        self.propose(&Change::Revoke(id), deadline).await
     }
 
     async fn drop_table(self: &Rc<Self>, name: &str, deadline: Duration) -> Result<(), Failure> {

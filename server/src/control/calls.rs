@@ -8,7 +8,7 @@ use ringkv_env::Env;
 use ringkv_wire::peer::{ControlReply, ControlRequest};
 use ringkv_wire::{Member, NodeId};
 
-use crate::transport::{Connection, Identity, TransportError, dial_peer};
+use crate::transport::{Channel, Connection, Identity, TransportError, dial_peer};
 
 /// For a request that involves no third node.
 pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(1);
@@ -17,7 +17,7 @@ pub(super) struct Calls<E: Env> {
     env: E,
     identity: Identity,
     /// A call takes its connection out, so one that is cut short never leaves a late reply behind.
-    idle: RefCell<BTreeMap<NodeId, Connection<E::Socket>>>,
+    idle: RefCell<BTreeMap<NodeId, Connection<Channel<E>>>>,
 }
 
 impl<E: Env> Calls<E> {
@@ -33,7 +33,7 @@ impl<E: Env> Calls<E> {
         timeout: Duration,
         meter: &Cell<u64>,
     ) -> Result<ControlReply, TransportError> {
-        let exchange = async |mut connection: Connection<E::Socket>| {
+        let exchange = async |mut connection: Connection<Channel<E>>| {
             let reply = connection.call(request, meter).await?;
             self.idle.borrow_mut().insert(member.id, connection);
             Ok(reply)

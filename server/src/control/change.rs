@@ -1,8 +1,10 @@
 //! The ways in which one epoch may differ from the last.
 
-use ringkv_wire::limits::TABLES_MAX;
+use ringkv_wire::limits::{GRANTS_MAX, TABLES_MAX};
 use ringkv_wire::message::Failure;
-use ringkv_wire::{Cluster, Epoch, Member, Move, NodeId, Order, Table, TableId, TableSpec};
+use ringkv_wire::{
+    Cluster, Epoch, Grant, GrantId, Member, Move, NodeId, Order, Table, TableId, TableSpec,
+};
 
 use crate::error::{changed, invalid};
 
@@ -11,6 +13,8 @@ pub(super) enum Change {
     CreateTable(TableSpec),
     DropTable(TableId),
     Order(Order),
+    Grant(Grant),
+    Revoke(GrantId),
     /// Makes a node JOINING, and queues its move.
     Admit {
         joiner: Member,
@@ -46,8 +50,29 @@ impl Change {
             }
             Self::DropTable(id) => {
                 next.tables.retain(|table| table.id != *id);
+                next.grants.retain(|grant| grant.table != Some(*id));
                 next.cancel(|step| step.table() == Some(*id));
             }
+            Self::Grant(grant) => {
+                match current.grants.binary_search_by_key(&grant.id, |it| it.id) {
+                    Ok(at) if current.grants[at] == *grant => {}
+                    Ok(_) => return Err(invalid("another token has this id; try again")),
+                    Err(_)
+                        if grant
+                            .table
+                            .is_some_and(|id| id.is_index() || current.table(id).is_none()) =>
+                    {
+                        return Err(invalid("the table was dropped; see `ringkv table list`"));
+                    }
+                    Err(_) if current.grants.len() >= GRANTS_MAX => {
+                        return Err(invalid(format!(
+                            "a cluster has at most {GRANTS_MAX} tokens; revoke one"
+                        )));
+                    }
+                    Err(at) => next.grants.insert(at, grant.clone()),
+                }
+            }
+            Self::Revoke(id) => next.grants.retain(|grant| grant.id != *id),
             Self::Order(order) => next.obey(order).map_err(invalid)?,
             Self::Admit { joiner, replaces } => next.admit(joiner, *replaces).map_err(invalid)?,
             Self::Readdress(moved) => {

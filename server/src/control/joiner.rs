@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use ringkv_env::Env;
 use ringkv_wire::message::{Answer, FailureKind, Operation, Reply, Request};
 use ringkv_wire::peer::{ControlReply, ControlRequest};
-use ringkv_wire::{Cluster, Epoch, Member, Move, NodeId};
+use ringkv_wire::{Cluster, ClusterId, Epoch, Member, Move, NodeId};
 
 use super::calls::{CALL_TIMEOUT, Calls};
 use super::state::{State, StateFile};
@@ -26,17 +26,19 @@ pub(super) async fn discover<E: Env>(
     env: &E,
     node: NodeId,
     join: &Join,
+    is_secure: bool,
 ) -> Result<(Cluster, Member), NodeError> {
     let deadline = env.now() + DISCOVERY_TIMEOUT;
+    let stranger = Identity::new(ClusterId::default(), node, &join.secret, is_secure);
     let attempt = async || {
-        let (mut connection, welcome) = dial_client(env, join.address).await?;
+        let (mut connection, welcome) = dial_client(env, &stranger, join.address).await?;
         let describe = Request { epoch: Epoch(0), timeout_ms: 0, operation: Operation::Describe };
         let Reply { answer: Answer::Cluster(cluster), .. } =
             connection.call(&describe, &Cell::default()).await?
         else {
             return Err(TransportError::Closed);
         };
-        let identity = Identity { cluster: cluster.id, node, secret: join.secret.clone() };
+        let identity = Identity::new(cluster.id, node, &join.secret, is_secure);
         let member = cluster.member(welcome.node).ok_or(TransportError::Closed)?.clone();
         dial_peer(env, &identity, &member, None).await?;
         Ok((*cluster, member))

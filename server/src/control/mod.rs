@@ -27,13 +27,13 @@ mod upkeep;
 mod voter;
 
 use std::cell::{Cell, RefCell};
-use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use async_channel::{Receiver, Sender};
 use ringkv_env::{Budget, Class, Env, Net, Signal, Tasks};
+use ringkv_tls::Acceptor;
 use ringkv_wire::{Cluster, NodeId};
 
 use self::calls::Calls;
@@ -67,9 +67,19 @@ pub struct Ready {
     pub http_address: SocketAddr,
 }
 
+/// What the process around a node needs in order to write its credentials and read an operator's.
+pub struct Keys<'a> {
+    pub secret: &'a Secret,
+    /// Set on a secure node.
+    pub acceptor: Option<&'a Acceptor>,
+    /// Where clients reach the node.
+    pub address: IpAddr,
+}
+
 struct Control<E: Env> {
     env: E,
     identity: Identity,
+    acceptor: Option<Acceptor>,
     state: StateFile<E>,
     /// The newest epoch that every shard routes by.
     view: RefCell<Arc<View>>,
@@ -95,11 +105,11 @@ struct Control<E: Env> {
 
 impl<E: Env> ControlCore<E> {
     /// Runs the node until it is stopped, leaves its cluster or fails to start, and ends its shards either way.
-    /// `publish_secret` is called before the node accepts its first connection.
+    /// `publish` is called before the node joins or accepts a connection.
     pub async fn run(
         self,
         env: E,
-        publish_secret: impl FnOnce(&Secret) -> io::Result<()>,
+        publish: impl FnOnce(Keys<'_>) -> Result<(), NodeError>,
     ) -> Result<(), NodeError> {
         let Self { config, inbox, shards, announce, stopped } = self;
         let shards = Shards::new(env.clone(), shards);
@@ -107,7 +117,7 @@ impl<E: Env> ControlCore<E> {
 
         let serve = async {
             let (control, listeners, ready) =
-                startup::start(&env, &config, &shards, &tasks, publish_secret).await?;
+                startup::start(&env, &config, &shards, &tasks, publish).await?;
             let control = &*started.insert(control);
             listeners.spawn(control);
             control.spawn(control.clone().keep_up());

@@ -10,6 +10,7 @@ use ringkv_wire::message::NodeReport;
 
 use crate::NodeError;
 use crate::mail::{self, Duty, EngineResult, Needs, Opening, Outlook, ReplyTo, Service, ToShard};
+use crate::transport::Channel;
 use crate::view::View;
 
 pub(super) struct Shards<E: Env> {
@@ -111,7 +112,7 @@ impl<E: Env> Shards<E> {
     }
 
     /// A shard number past the count wraps around.
-    pub(super) async fn hand_over(&self, shard: u16, service: Service, socket: E::Socket) {
+    pub(super) async fn hand_over(&self, shard: u16, service: Service, socket: Channel<E>) {
         let mailbox = &self.mailboxes[usize::from(shard % self.count())];
         if let Ok(detached) = socket.detach().await {
             // If the shard is gone the connection closes, as it should.

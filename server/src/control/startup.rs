@@ -25,7 +25,7 @@ use super::moves::Moves;
 use super::repair::Repairs;
 use super::shards::Shards;
 use super::state::{self, State, StateFile, as_member};
-use super::{Control, Ready, joiner};
+use super::{Control, Keys, Ready, joiner};
 use crate::clocks::Clocks;
 use crate::gossip::Gossip;
 use crate::mail::{HINTS_DIR, Needs, Opening};
@@ -41,7 +41,7 @@ pub(super) async fn start<E: Env>(
     config: &Config,
     shards: &Shards<E>,
     tasks: &Tasks,
-    publish_secret: impl FnOnce(&Secret) -> io::Result<()>,
+    publish: impl FnOnce(Keys<'_>) -> Result<(), NodeError>,
 ) -> Result<(Rc<Control<E>>, Listeners<E>, Ready), NodeError> {
     let stored = StateFile::load(env, &config.dir).await?;
     let addresses =
@@ -58,6 +58,14 @@ pub(super) async fn start<E: Env>(
     let is_stored = stored
         .is_some_and(|was| (was.as_member(), was.addresses) == (state.as_member(), addresses));
     let identity = state.identity();
+    let Addresses { client, http, advertise, .. } = addresses;
+    let names = [client, http, advertise].map(|address| address.ip());
+    let acceptor = addresses.is_secure.then(|| identity.secret.acceptor(identity.node, &names));
+    publish(Keys {
+        secret: &identity.secret,
+        acceptor: acceptor.as_ref(),
+        address: advertise.ip(),
+    })?;
     let calls = Calls::new(env.clone(), identity.clone());
     if state.cluster.is_removed(state.node) {
         // It may have stopped before it had told anyone of the epoch in which it left.
@@ -75,7 +83,6 @@ pub(super) async fn start<E: Env>(
         ringkv_engine::erase_shards(env, &storage).await?;
         joiner::join(env, &calls, &state).await?;
     }
-    publish_secret(&identity.secret).map_err(in_file(&config.dir))?;
 
     let hint_files = env.list(&hints).await.map_err(in_file(&hints))?;
     env.sync_dir(&config.dir).await.map_err(in_file(&config.dir))?;
@@ -126,6 +133,7 @@ pub(super) async fn start<E: Env>(
         moves: Moves::new(moved),
         view: RefCell::new(view),
         identity,
+        acceptor,
         state,
     };
     control.store_setbacks().await;
@@ -162,7 +170,7 @@ async fn new_state<E: Env>(
     let node = NodeId(env.random());
     let (cluster, secret, placement, replaces) = match &config.join {
         Some(join) => {
-            let (cluster, contact) = joiner::discover(env, node, join).await?;
+            let (cluster, contact) = joiner::discover(env, node, join, addresses.is_secure).await?;
             let (placement, replaces) =
                 config.place_in(&cluster, &contact).map_err(NodeError::Join)?;
             (cluster, join.secret.clone(), placement, replaces)

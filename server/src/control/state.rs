@@ -64,7 +64,7 @@ pub(super) struct Vote {
 
 impl State {
     pub(super) fn identity(&self) -> Identity {
-        Identity { cluster: self.cluster.id, node: self.node, secret: self.secret.clone() }
+        Identity::new(self.cluster.id, self.node, &self.secret, self.addresses.is_secure)
     }
 
     pub(super) fn enter(&mut self, cluster: Cluster) {

@@ -11,14 +11,21 @@ use ringkv_wire::{KeyRef, Row, RowRef, Timestamp, encode_rows};
 use super::Shard;
 use super::connection::{self, Responder};
 use super::coordinator::{Plan, Source, query_bytes};
+use crate::access::Need;
 use crate::error::{unavailable, unknown};
 use crate::mail::{self, ToControl};
+use crate::transport::{Bearer, Channel};
 
-pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, group: Tasks) {
+pub(super) async fn serve<E: Env>(
+    shard: Rc<Shard<E>>,
+    socket: Channel<E>,
+    bearer: Bearer,
+    group: Tasks,
+) {
     let frames = shard.limits.client_frames.clone();
     connection::serve(shard, socket, group, frames, |responder, frame| {
         let id = frame.id;
-        if let Err(failure) = start(responder, frame) {
+        if let Err(failure) = start(responder, bearer, frame) {
             reply(responder, id, failure.into(), &[]);
         }
     })
@@ -26,7 +33,24 @@ pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, group:
 }
 
 #[inline]
-fn start<E: Env>(responder: &Rc<Responder<E>>, frame: Frame<'_, Request>) -> Result<(), Failure> {
+fn need_of(operation: &Operation, body: &[u8]) -> Result<Need, Failure> {
+    let table = || KeyRef::parse_prefix(body).map(KeyRef::table);
+    Ok(match operation {
+        Operation::Get { .. } | Operation::GetFrom { .. } | Operation::Query { .. } => {
+            Need::Read(table()?)
+        }
+        Operation::Write { .. } | Operation::Update { .. } => Need::Write(table()?),
+        Operation::Describe => Need::Topology,
+        Operation::Admin(_) => Need::Admin,
+    })
+}
+
+#[inline]
+fn start<E: Env>(
+    responder: &Rc<Responder<E>>,
+    bearer: Bearer,
+    frame: Frame<'_, Request>,
+) -> Result<(), Failure> {
     let Frame { id, head: Request { epoch, timeout_ms, operation }, body } = frame;
     let shard = &responder.shard;
     if epoch > shard.epoch() {
@@ -34,6 +58,9 @@ fn start<E: Env>(responder: &Rc<Responder<E>>, frame: Frame<'_, Request>) -> Res
         if operation != Operation::Describe {
             return Err(unavailable("this node has yet to learn of the cluster's last change"));
         }
+    }
+    if bearer != Bearer::Admin {
+        shard.permit(bearer, need_of(&operation, body)?)?;
     }
     let timeout = Duration::from_millis(timeout_ms.into());
 
@@ -70,7 +97,8 @@ fn start<E: Env>(responder: &Rc<Responder<E>>, frame: Frame<'_, Request>) -> Res
             start_query(responder, id, body, *query, Source::Level(level), timeout)?
         }
         Operation::Describe => {
-            let cluster = Box::new(shard.routes().view.cluster.clone());
+            let mut cluster = Box::new(shard.routes().view.cluster.clone());
+            cluster.grants.clear();
             reply(responder, id, Answer::Cluster(cluster), &[]);
         }
         Operation::Admin(command) => start_admin(responder, id, *command, timeout)?,

@@ -10,7 +10,7 @@ use ringkv_wire::message::Failure;
 
 use super::Shard;
 use crate::error::{overloaded, unknown};
-use crate::transport::{Reader, TransportError, send_frame};
+use crate::transport::{Channel, Reader, TransportError, send_frame};
 
 /// No more requests are read while this much of the replies is unsent.
 const UNSENT_BYTES_MAX: usize = 1 << 20;
@@ -29,7 +29,7 @@ const RUNNING_MANY: usize = 128;
 /// A connection's sending side, shared with the tasks of its unfinished requests.
 pub(super) struct Responder<E: Env> {
     pub(super) shard: Rc<Shard<E>>,
-    socket: E::Socket,
+    socket: Channel<E>,
     requests: Tasks,
 }
 
@@ -68,7 +68,7 @@ impl<E: Env> Responder<E> {
 /// Hands each frame to `handle` until the connection ends or `group` is stopped.
 pub(super) async fn serve<E: Env, H: Head>(
     shard: Rc<Shard<E>>,
-    socket: E::Socket,
+    socket: Channel<E>,
     group: Tasks,
     frames: Budget,
     handle: impl Fn(&Rc<Responder<E>>, Frame<'_, H>),

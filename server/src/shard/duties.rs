@@ -23,12 +23,7 @@ impl<E: Env> Shard<E> {
             Duty::Stream(intake, reply) => reply.send(self.take_in(intake).await),
             Duty::Release(tokens, reply) => {
                 // Several nodes release at once what one has taken in.
-                let rate = self
-                    .routes()
-                    .view
-                    .cluster
-                    .throttle
-                    .map(|limit| limit / 2 / u64::from(self.shards));
+                let rate = self.routes().view.cluster.throttle.map(|limit| limit / 2);
                 reply.send(engine.release(&tokens, rate).await);
             }
             Duty::IsolateDamage(reply) => reply.send(engine.isolate_damage().await),

@@ -34,9 +34,11 @@ use self::hints::Hints;
 use self::owner::Owner;
 use self::peers::{Dialler, Routes};
 use crate::Config;
+use crate::access::{self, Need};
 use crate::clocks::Clocks;
 use crate::floors::Floors;
 use crate::mail::{self, Duty, Opening, Service, ToControl, ToShard};
+use crate::transport::{Bearer, Channel};
 
 const CLIENT_CONNECTIONS_MAX: usize = 16_384;
 /// Gets and checks that wait for this shard's disk.
@@ -77,6 +79,7 @@ struct Limits {
     client_frames: Budget,
     peer_frames: Budget,
     unsent_bytes_max: usize,
+    strangers: http::Strangers,
 }
 
 impl<E: Env> ShardCore<E> {
@@ -128,6 +131,7 @@ impl<E: Env> ShardCore<E> {
             client_frames: Budget::new(queue_bytes_max / 2),
             peer_frames: Budget::new(queue_bytes_max / 2),
             unsent_bytes_max: queue_bytes_max,
+            strangers: http::Strangers::new(queue_bytes_max),
         };
         Shard {
             env,
@@ -180,18 +184,19 @@ impl<E: Env> ShardCore<E> {
                     back.spawn_stoppable(env, class, this.perform(duty));
                 }
                 Ok(ToShard::Serve(Service::Replication, socket)) => {
-                    let serving = replication::serve(this, env.attach(socket), back.clone());
+                    let serving =
+                        replication::serve(this, Channel::attach(env, socket), back.clone());
                     back.spawn(env, Class::Foreground, serving);
                 }
                 Ok(ToShard::Serve(service, socket)) => {
                     let Some(seat) = seats.try_take(1) else { continue };
-                    let (socket, group) = (env.attach(socket), front.clone());
+                    let (socket, group) = (Channel::attach(env, socket), front.clone());
                     front.spawn(env, Class::Foreground, async move {
                         match service {
-                            Service::Http => {
-                                http::serve(this, socket, group, http_on_loopback).await
+                            Service::Client(bearer) => {
+                                clients::serve(this, socket, bearer, group).await
                             }
-                            _ => clients::serve(this, socket, group).await,
+                            _ => http::serve(this, socket, group, http_on_loopback).await,
                         }
                         drop(seat);
                     });
@@ -219,6 +224,11 @@ impl<E: Env> Shard<E> {
     #[inline]
     fn epoch(&self) -> Epoch {
         self.routes.borrow().view.cluster.epoch
+    }
+
+    #[inline]
+    fn permit(&self, bearer: Bearer, need: Need) -> Result<(), Failure> {
+        access::permit(bearer, &self.routes.borrow().view.cluster, need)
     }
 
     fn is_full_member(&self) -> bool {

@@ -14,8 +14,9 @@ use super::connection::{self, Responder};
 use super::outcome::{Inbox, Outcome};
 use super::replica::{Started, committed};
 use crate::error::misrouted;
+use crate::transport::Channel;
 
-pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, group: Tasks) {
+pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: Channel<E>, group: Tasks) {
     let frames = shard.limits.peer_frames.clone();
     let kept = Kept::default();
     connection::serve(

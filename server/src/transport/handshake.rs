@@ -4,14 +4,15 @@
 use std::net::SocketAddr;
 
 use ringkv_env::{Env, Socket};
+use ringkv_tls::Trust;
 use ringkv_wire::frame::Head;
 use ringkv_wire::handshake::{Greeting, Hello, PREAMBLE, Purpose, Welcome, encode_opening};
 use ringkv_wire::limits::HANDSHAKE_BYTES_MAX;
 use ringkv_wire::peer::Proof;
-use ringkv_wire::{ClusterId, Member, NodeId};
+use ringkv_wire::{ClusterId, Credential, Member, NodeId};
 
 use super::secret::random_bytes;
-use super::{Connection, Secret, TransportError, send_frame};
+use super::{Bearer, Channel, Connection, Secret, TransportError, send_frame};
 
 type Challenge = [u8; 16];
 
@@ -21,12 +22,32 @@ pub(crate) struct Identity {
     pub(crate) cluster: ClusterId,
     pub(crate) node: NodeId,
     pub(crate) secret: Secret,
+    /// Set on a secure node, which uses TLS and asks for tokens.
+    trust: Option<Trust>,
+}
+
+impl Identity {
+    pub(crate) fn new(cluster: ClusterId, node: NodeId, secret: &Secret, is_secure: bool) -> Self {
+        let trust = is_secure.then(|| secret.authority().trust());
+        Self { cluster, node, secret: secret.clone(), trust }
+    }
+
+    pub(crate) fn is_secure(&self) -> bool {
+        self.trust.is_some()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Port {
     Client,
     Peer,
+}
+
+/// What a connection has shown that it may be used for.
+pub(crate) enum Admitted {
+    Client { shard: u16, bearer: Bearer },
+    Replication { shard: u16 },
+    Control,
 }
 
 /// Part of what is signed, so that one side's proof is no use as the other's.
@@ -59,24 +80,44 @@ fn welcomed(greeting: Greeting) -> Result<Welcome, TransportError> {
     }
 }
 
+/// The CA comes from the secret, so a certificate of another one means another secret.
+fn explained(error: TransportError) -> TransportError {
+    let TransportError::Io(io) = &error else { return error };
+    match io.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(ringkv_tls::Error::Untrusted) => TransportError::WrongSecret,
+        Some(cause) => TransportError::Refused(cause.to_string()),
+        None => error,
+    }
+}
+
+/// The opening of a node that will not serve the connection.
+pub(crate) fn refuse(out: &mut Vec<u8>, reason: impl ToString) {
+    encode_opening(out, &Greeting::Refused(reason.to_string()), &[]);
+}
+
 async fn open<E: Env>(
     env: &E,
+    identity: &Identity,
     address: SocketAddr,
     hello: &Hello,
-) -> Result<(Connection<E::Socket>, Welcome, Vec<u8>), TransportError> {
-    let mut connection = Connection::new(env.connect(address).await?);
+) -> Result<(Connection<Channel<E>>, Welcome, Vec<u8>), TransportError> {
+    let socket = env.connect(address).await?;
+    let tls = identity.trust.as_ref().map(|trust| trust.dial(address.ip()));
+    let mut connection = Connection::new(Channel::new(env, socket, tls));
     connection.socket.send(|out| encode_opening(out, hello, &[]));
-    let (greeting, body) = connection.receive_opening().await?;
+    let (greeting, body) = connection.receive_opening().await.map_err(explained)?;
     Ok((connection, welcomed(greeting)?, body))
 }
 
-/// Connects to a client port as a stranger.
+/// Connects to a client port of whichever cluster is there, if it has the same secret.
 pub(crate) async fn dial_client<E: Env>(
     env: &E,
+    identity: &Identity,
     address: SocketAddr,
-) -> Result<(Connection<E::Socket>, Welcome), TransportError> {
-    let hello = Hello { cluster: None, node: None, purpose: Purpose::Client { shard: 0 } };
-    let (connection, welcome, _) = open(env, address, &hello).await?;
+) -> Result<(Connection<Channel<E>>, Welcome), TransportError> {
+    let token = identity.is_secure().then(|| identity.secret.admin_token());
+    let hello = Hello { cluster: None, node: None, purpose: Purpose::Client { shard: 0, token } };
+    let (connection, welcome, _) = open(env, identity, address, &hello).await?;
     Ok((connection, welcome))
 }
 
@@ -86,14 +127,14 @@ pub(crate) async fn dial_peer<E: Env>(
     identity: &Identity,
     member: &Member,
     shard: Option<u16>,
-) -> Result<(Connection<E::Socket>, Welcome), TransportError> {
+) -> Result<(Connection<Channel<E>>, Welcome), TransportError> {
     let challenge: Challenge = random_bytes(env);
     let purpose = match shard {
         Some(shard) => Purpose::Replication { shard, challenge },
         None => Purpose::Control { challenge },
     };
     let hello = Hello { cluster: Some(identity.cluster), node: Some(member.id), purpose };
-    let (mut connection, welcome, body) = open(env, member.peer_address, &hello).await?;
+    let (mut connection, welcome, body) = open(env, identity, member.peer_address, &hello).await?;
 
     let (theirs, proof) = body.split_at(body.len().min(size_of::<Challenge>()));
     let signed = |side| transcript(side, &welcome, [&challenge, theirs]);
@@ -110,17 +151,29 @@ pub(crate) async fn dial_peer<E: Env>(
 /// the socket tells the other side why.
 pub(crate) async fn admit<E: Env>(
     env: &E,
-    connection: &mut Connection<E::Socket>,
+    connection: &mut Connection<Channel<E>>,
     port: Port,
     secret: &Secret,
     welcome: Welcome,
-) -> Result<Purpose, TransportError> {
+    identify: impl FnOnce(Option<&Credential>) -> Result<Bearer, String>,
+) -> Result<Admitted, TransportError> {
     let hello = connection.receive_opening::<Hello>().await;
-    let purpose = match hello.and_then(|(hello, _)| vet(hello, port, &welcome)) {
-        Ok(purpose) => purpose,
+    let vetted = hello.and_then(|(hello, _)| {
+        let purpose = vet(hello, port, &welcome)?;
+        let admitted = match purpose {
+            Purpose::Client { shard, ref token } => Admitted::Client {
+                shard,
+                bearer: identify(token.as_ref()).map_err(TransportError::Refused)?,
+            },
+            Purpose::Replication { shard, .. } => Admitted::Replication { shard },
+            Purpose::Control { .. } => Admitted::Control,
+        };
+        Ok((purpose, admitted))
+    });
+    let (purpose, admitted) = match vetted {
+        Ok(vetted) => vetted,
         Err(error) => {
-            let refusal = Greeting::Refused(error.to_string());
-            connection.socket.send(|out| encode_opening(out, &refusal, &[]));
+            connection.socket.send(|out| refuse(out, &error));
             return Err(error);
         }
     };
@@ -144,7 +197,7 @@ pub(crate) async fn admit<E: Env>(
         }
     }
     match connection.reader.is_empty() {
-        true => Ok(purpose),
+        true => Ok(admitted),
         false => Err(TransportError::Refused("requests came before the handshake ended".into())),
     }
 }

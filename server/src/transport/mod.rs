@@ -1,5 +1,6 @@
-//! Frames over sockets, and the handshakes that open a connection. It calls only `Env` and `wire`.
+//! Frames over sockets, and the handshakes that open a connection. It calls only `Env`, `tls` and `wire`.
 
+mod channel;
 mod handshake;
 mod reader;
 mod secret;
@@ -12,8 +13,10 @@ use ringkv_wire::frame::{self, FrameError, Head};
 use ringkv_wire::handshake::HandshakeError;
 use ringkv_wire::limits::FRAME_BYTES_MAX;
 
-pub(crate) use self::handshake::{Identity, Port, admit, dial_client, dial_peer};
+pub(crate) use self::channel::{Channel, Detached};
+pub(crate) use self::handshake::{Admitted, Identity, Port, admit, dial_client, dial_peer, refuse};
 pub(crate) use self::reader::Reader;
+pub(crate) use self::secret::Bearer;
 pub use self::secret::Secret;
 
 #[derive(Debug, thiserror::Error)]

@@ -1,14 +1,28 @@
-//! The secret that a cluster's nodes share, and proofs of knowing it that do not reveal it.
+//! The secret that a cluster's nodes share, proofs of knowing it that do not reveal it, and all that
+//! is derived from it: the cluster's CA, the nodes' keys and the tokens.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use hmac::{Hmac, KeyInit, Mac};
 use ringkv_env::Core;
+use ringkv_tls::{Acceptor, Authority};
+use ringkv_wire::{Credential, GrantId, NodeId};
 use sha2::Sha256;
 
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Secret([u8; 32]);
+
+/// Whom a token was made for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Bearer {
+    Admin,
+    Client(GrantId),
+}
+
+/// A token is this, its bearer, an underscore and a proof of all that.
+const TOKEN_PREFIX: &str = "rkv_";
 
 pub(super) fn random_bytes<const BYTES: usize>(core: &impl Core) -> [u8; BYTES] {
     let mut bytes = [0; BYTES];
@@ -26,6 +40,43 @@ impl Secret {
         hex::encode(self.0)
     }
 
+    /// What `ca.pem` holds.
+    pub fn ca_pem(&self) -> String {
+        self.authority().pem()
+    }
+
+    pub fn admin_token(&self) -> Credential {
+        self.token(Bearer::Admin)
+    }
+
+    pub(super) fn authority(&self) -> Authority {
+        Authority::new(self.prove(b"CA key"))
+    }
+
+    pub(crate) fn acceptor(&self, node: NodeId, addresses: &[IpAddr]) -> Acceptor {
+        Acceptor::new(&self.authority(), self.prove(format!("key of {node}").as_bytes()), addresses)
+    }
+
+    pub(crate) fn token(&self, bearer: Bearer) -> Credential {
+        let claim = match bearer {
+            Bearer::Admin => format!("{TOKEN_PREFIX}admin"),
+            Bearer::Client(id) => format!("{TOKEN_PREFIX}{id}"),
+        };
+        let token = format!("{claim}_{}", hex::encode(self.prove(claim.as_bytes())));
+        token.parse().expect("it is one word")
+    }
+
+    /// `None` unless this secret made the token, which may since have been revoked.
+    pub(crate) fn bearer_of(&self, token: &str) -> Option<Bearer> {
+        let (claim, proof) = token.rsplit_once('_')?;
+        let bearer = match claim.strip_prefix(TOKEN_PREFIX)? {
+            "admin" => Bearer::Admin,
+            id => Bearer::Client(id.parse().ok()?),
+        };
+        self.accepts(claim.as_bytes(), &hex::decode(proof).ok()?).then_some(bearer)
+    }
+
+    /// Each use has a start of its own, so that no proof serves another purpose.
     fn mac(&self, transcript: &[u8]) -> Hmac<Sha256> {
         Hmac::new_from_slice(&self.0).expect("HMAC takes any key").chain_update(transcript)
     }

@@ -42,7 +42,7 @@ fn greet(address: SocketAddr, purpose: Purpose) -> (TcpStream, Greeting) {
 }
 
 fn session(cluster: &Cluster) -> TcpStream {
-    greet(cluster.nodes[0].address, Purpose::Client { shard: 0 }).0
+    greet(cluster.nodes[0].address, Purpose::Client { shard: 0, token: None }).0
 }
 
 fn encoded(head: &impl Head, body: &[u8]) -> Vec<u8> {
@@ -115,7 +115,7 @@ fn another_version_or_protocol_is_told_this_version_and_closed() {
 fn the_peer_port_serves_nobody_without_the_secret() {
     let cluster = Cluster::start(1);
     let peer_port = cluster.nodes[0].port_above(1);
-    let (_, greeting) = greet(peer_port, Purpose::Client { shard: 0 });
+    let (_, greeting) = greet(peer_port, Purpose::Client { shard: 0, token: None });
     assert!(matches!(greeting, Greeting::Refused(why) if why.contains("peer port")));
 
     let (mut stream, _) = greet(peer_port, Purpose::Control { challenge: [1; 16] });

@@ -10,5 +10,6 @@ mod frames;
 mod harness;
 mod http;
 mod moves;
+mod security;
 mod startup;
 mod transfer;

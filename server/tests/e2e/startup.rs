@@ -61,7 +61,12 @@ fn a_kernel_that_denies_io_uring_is_named_with_the_fix() {
 #[test]
 fn bad_settings_are_refused_before_anything_is_founded() {
     let mut node = Node::new();
-    assert_refused(start_with(&mut node, &["--http-listen=0.0.0.0:9"]), &["--insecure-plaintext"]);
+    assert_refused(start_with(&mut node, &["--secure", "--insecure-plaintext"]), &["neither"]);
+    assert_refused(start_with(&mut node, &["--tls-cert=c"]), &["go together"]);
+    assert_refused(
+        start_with(&mut node, &["--tls-cert=c", "--tls-key=k", "--tls-ca=a"]),
+        &["c: No such file"],
+    );
     assert_refused(start_with(&mut node, &["--memory=512"]), &["too little", "2GiB"]);
     assert_refused(start_with(&mut node, &["--join=127.0.0.1:9"]), &["--secret-file"]);
     assert!(!node.dir.join("node.state").exists());

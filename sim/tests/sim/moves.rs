@@ -109,7 +109,8 @@ fn a_join_keeps_to_its_throttle_and_goes_on_where_it_was_after_a_crash_of_either
         let ([a, ..], client) = three_nodes(bed).await;
         let (keys, joiner) =
             (fill(&client, 400, WriteOptions::default()).await, bed.add_node(Some(&a)));
-        client.order(SLOW).await.unwrap();
+        joiner.config().shards = 2;
+        client.order(Order::Throttle(Some(8 << 10))).await.unwrap();
         joiner.start();
         let progress = async || {
             let report = client.status().await.unwrap().nodes.remove(3).report.unwrap();

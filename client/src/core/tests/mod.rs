@@ -304,7 +304,7 @@ impl Script {
         let opening = handshake::decode_opening::<Hello>(&connection.received).unwrap();
         let Decoded::Complete { frame, bytes } = opening else { return };
         assert_eq!(bytes, connection.received.len(), "nothing may follow an unanswered hello");
-        let Hello { cluster, node, purpose: Purpose::Client { shard } } = frame.head else {
+        let Hello { cluster, node, purpose: Purpose::Client { shard, .. } } = frame.head else {
             panic!("a client's hello has a client's purpose")
         };
         assert!(node.is_none() || cluster.is_some());

@@ -1,4 +1,5 @@
-//! The parts of a data directory that belong to the process: its lock, and the secret for joiners.
+//! The parts of a data directory that belong to the process: its lock, and copies of its
+//! credentials for people.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
@@ -6,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use ringkv_server::Secret;
+use ringkv_server::{NodeError, Secret};
 
 pub(crate) const SECRET_FILE: &str = "cluster.secret";
 
@@ -37,15 +38,26 @@ pub(crate) fn claim(dir: &Path) -> Result<File> {
     }
 }
 
-/// The node's own copy is in its state, so this one needs no sync: it is put right at each start.
-pub(crate) fn publish_secret(dir: &Path, secret: &Secret) -> io::Result<()> {
-    let (path, text) = (dir.join(SECRET_FILE), secret.to_hex() + "\n");
-    if fs::read(&path).is_ok_and(|there| there == text.as_bytes()) {
+/// All come from the secret in the node's state, so they need no sync: each start puts them right.
+pub(crate) fn publish(dir: &Path, secret: &Secret) -> Result<(), NodeError> {
+    let files = [
+        (SECRET_FILE, secret.to_hex() + "\n", 0o600),
+        ("admin.token", format!("{}\n", secret.admin_token().reveal()), 0o600),
+        ("ca.pem", secret.ca_pem(), 0o644),
+    ];
+    files.into_iter().try_for_each(|(name, text, mode)| {
+        let path = dir.join(name);
+        replace(&path, &text, mode).map_err(|source| NodeError::File { path, source })
+    })
+}
+
+fn replace(path: &Path, text: &str, mode: u32) -> io::Result<()> {
+    if fs::read(path).is_ok_and(|there| there == text.as_bytes()) {
         return Ok(());
     }
     let draft = path.with_extension("new");
     let mut file =
-        File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+        File::options().write(true).create(true).truncate(true).mode(mode).open(&draft)?;
     file.write_all(text.as_bytes())?;
     fs::rename(draft, path)
 }

@@ -6,12 +6,13 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow};
 use ringkv_runtime::{CoreThread, CpuClaim, Runtime};
-use ringkv_server::{Config, Node, NodeHandle, Ready};
+use ringkv_server::{Config, Keys, Node, NodeError, NodeHandle, Ready};
 use ringkv_wire::{Member, NodeId};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use crate::certificate::CertificateFiles;
 use crate::data_dir;
 use crate::settings::Settings;
 
@@ -28,30 +29,40 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(Arguments { settings, config, dry_run }: Arguments) -> Result<ExitCode> {
-    let config = match config {
-        Some(path) => settings.or_file(&path)?.into_config()?,
-        None => settings.into_config()?,
+    let settings = match config {
+        Some(path) => settings.or_file(&path)?,
+        None => settings,
     };
-    if dry_run { preview_join(&config) } else { serve(config).map(|()| ExitCode::SUCCESS) }
+    let (certificate, logs_json) = (settings.certificate()?, settings.logs_json());
+    let config = settings.into_config()?;
+    if dry_run {
+        return preview_join(&config);
+    }
+    let logs = tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    if logs_json {
+        logs.json().flatten_event(true).init()
+    } else {
+        logs.init()
+    }
+    serve(config, certificate).map(|()| ExitCode::SUCCESS)
 }
 
 /// The real node draws its own id, so its share will differ by a few percent.
 fn preview_join(config: &Config) -> Result<ExitCode> {
     let join = config.join.as_ref().context("--dry-run goes with --join and a new directory")?;
-    let (address, peer_address) = config.listen.advertised()?;
-    Ok(ringkv_cli::preview_join(join.address, |cluster, contact| {
+    let (address, peer_address, is_secure) = config.listen.advertised()?;
+    let token_and_ca = is_secure.then(|| (join.secret.admin_token(), join.secret.ca_pem()));
+    Ok(ringkv_cli::preview_join(join.address, token_and_ca, |cluster, contact| {
         let (placement, replaces) = config.place_in(cluster, contact)?;
         cluster
             .admit(&Member { placement, ..Member::new(NodeId(0), address, peer_address) }, replaces)
     }))
 }
 
-fn serve(config: Config) -> Result<()> {
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+fn serve(config: Config, certificate: Option<CertificateFiles>) -> Result<()> {
     for resource in [Resource::Nofile, Resource::Memlock] {
         let maximum = getrlimit(resource).maximum;
         setrlimit(resource, Rlimit { current: maximum, maximum })?;
@@ -67,7 +78,13 @@ fn serve(config: Config) -> Result<()> {
     });
     let shards = shards.collect::<Result<Vec<_>, _>>()?;
     let control = CoreThread::start("control", CpuClaim::next(), async move |env| {
-        control.run(env, |secret| data_dir::publish_secret(&dir, secret)).await
+        let publish = |Keys { secret, acceptor, address }: Keys<'_>| {
+            if let Some((files, acceptor)) = certificate.zip(acceptor) {
+                files.keep_presenting(acceptor.clone(), address).map_err(NodeError::Settings)?;
+            }
+            data_dir::publish(&dir, secret)
+        };
+        control.run(env, publish).await
     })?;
 
     if let Some(Ready { node, address, http_address }) =

@@ -7,9 +7,11 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytesize::ByteSize;
 use clap::{Args, FromArgMatches, ValueEnum};
 use ringkv_engine::{Compaction, SyncMode};
-use ringkv_server::{Config, DailyWindow, Join, Listen, MEMORY_PER_SHARD_BYTES_MIN};
+use ringkv_server::{Config, DailyWindow, Join, Listen, MEMORY_PER_SHARD_BYTES_MIN, Security};
 use ringkv_wire::limits::SHARDS_MAX;
 use ringkv_wire::{Name, Weight};
+
+use crate::certificate::CertificateFiles;
 
 const DIR_DEFAULT: &str = "ringkv-data";
 const MEMORY_DEFAULT: ByteSize = ByteSize::gib(2);
@@ -79,9 +81,31 @@ pub(crate) struct Settings {
     /// Where to listen for HTTP [default: two ports above --listen]
     #[arg(long, value_name = "ADDR", value_parser = address)]
     http_listen: Option<SocketAddr>,
-    /// Allow listening beyond loopback, with no encryption and no client credentials
+    /// Use TLS and tokens on loopback too. Beyond it they are on by themselves
+    #[arg(long)]
+    secure: bool,
+    /// Use no encryption and no client credentials, even beyond loopback
     #[arg(long)]
     insecure_plaintext: bool,
+    /// Your own certificate chain for clients, read again when it changes [default: one from ca.pem]
+    #[arg(long, value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// The private key of --tls-cert
+    #[arg(long, value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// The CA of --tls-cert, against which it is checked before it is used
+    #[arg(long, value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// How log lines are written [default: text]
+    #[arg(long, ignore_case = true)]
+    log_format: Option<LogFormat>,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum LogFormat {
+    Text,
+    /// One object a line
+    Json,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -132,7 +156,12 @@ impl Settings {
             peer_listen: self.peer_listen.or(file.peer_listen),
             peer_advertise: self.peer_advertise.or(file.peer_advertise),
             http_listen: self.http_listen.or(file.http_listen),
-            insecure_plaintext: self.insecure_plaintext || file.insecure_plaintext,
+            secure: self.secure || file.secure && !self.insecure_plaintext,
+            insecure_plaintext: self.insecure_plaintext || file.insecure_plaintext && !self.secure,
+            tls_cert: self.tls_cert.or(file.tls_cert),
+            tls_key: self.tls_key.or(file.tls_key),
+            tls_ca: self.tls_ca.or(file.tls_ca),
+            log_format: self.log_format.or(file.log_format),
         })
     }
 
@@ -162,6 +191,18 @@ impl Settings {
         Ok(Self::from_arg_matches(&matches)?)
     }
 
+    pub(crate) fn logs_json(&self) -> bool {
+        matches!(self.log_format, Some(LogFormat::Json))
+    }
+
+    pub(crate) fn certificate(&self) -> Result<Option<CertificateFiles>> {
+        match [&self.tls_cert, &self.tls_key, &self.tls_ca].map(Clone::clone) {
+            [Some(chain), Some(key), Some(ca)] => Ok(Some(CertificateFiles([chain, key, ca]))),
+            [None, None, None] => Ok(None),
+            _ => bail!("--tls-cert, --tls-key and --tls-ca go together"),
+        }
+    }
+
     pub(crate) fn into_config(self) -> Result<Config> {
         let memory = self.memory.unwrap_or(MEMORY_DEFAULT);
         let affordable = memory.as_u64() / MEMORY_PER_SHARD_BYTES_MIN as u64;
@@ -186,7 +227,14 @@ impl Settings {
             http: self.http_listen,
             advertise: self.advertise,
             peer_advertise: self.peer_advertise,
-            insecure_plaintext: self.insecure_plaintext,
+            security: match (self.secure || self.tls_cert.is_some(), self.insecure_plaintext) {
+                (true, true) => {
+                    bail!("--insecure-plaintext goes with neither --secure nor --tls-cert")
+                }
+                (true, false) => Security::On,
+                (false, true) => Security::Off,
+                (false, false) => Security::AsNeeded,
+            },
         };
         if let Some(skew) = self.max_clock_skew {
             ensure!(

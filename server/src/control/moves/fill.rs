@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use ringkv_env::{Env, PlantedBug};
+use ringkv_env::{Budget, Env, PlantedBug};
 use ringkv_wire::limits::PAGE_BYTES;
 use ringkv_wire::message::{Failure, FailureKind};
 use ringkv_wire::peer::Stream;
@@ -27,6 +27,8 @@ const STREAMS_MAX: usize = 8;
 const SPANS_MAX: usize = 256;
 /// Under a throttle pages are small, so that requests never wait long behind one.
 const PAGES_PER_SECOND: u64 = 1024;
+/// From another datacenter, where each page costs a long round trip.
+const FAR_PAGES_PER_SECOND: u64 = 64;
 const PAGE_BYTES_MIN: u64 = 1024;
 const PAUSE_MIN: Duration = Duration::from_millis(2);
 const PAUSE_MAX: Duration = Duration::from_secs(1);
@@ -124,9 +126,12 @@ impl<E: Env> Control<E> {
         let (units, setback) =
             (RefCell::new(self.units_left(view).into_iter()), RefCell::new(None));
         let next = || units.borrow_mut().next().filter(|_| self.is_current(view));
+        // Streams that share a throttle end together, and their comparisons would come as one burst.
+        let comparisons =
+            Budget::new(view.cluster.throttle.map_or(STREAMS_MAX, |_| self.shards.count().into()));
         let stream = async |_| {
             while let Some(unit) = next() {
-                if let Err(failure) = self.fill(view, unit).await {
+                if let Err(failure) = self.fill(view, unit, &comparisons).await {
                     setback.replace(Some(failure));
                 }
             }
@@ -138,12 +143,13 @@ impl<E: Env> Control<E> {
         setback.is_none()
     }
 
-    async fn fill(&self, view: &View, unit: &Unit) -> Result<(), Failure> {
+    async fn fill(&self, view: &View, unit: &Unit, comparisons: &Budget) -> Result<(), Failure> {
         let me = view.place_of(self.identity.node).expect("it is one of the unit's movers");
         if unit.is_gained_by(me) {
             self.copy(view, unit, me).await?;
         }
         if !self.env.has_bug(PlantedBug::TrustOneSource) {
+            let _turn = comparisons.take(1).await;
             let is_up = |member| self.is_up(view.member(member).id);
             require_company(view, unit, is_up, is_up)?;
             let compared = self.compare_unit(view, unit, &unit.tokens).await;
@@ -190,13 +196,14 @@ impl<E: Env> Control<E> {
         source: MemberIndex,
     ) -> Result<(), Failure> {
         let (left, shards) = (self.moves.moved.borrow().left_to_copy(unit), self.shards.count());
-        let page_bytes = view
-            .cluster
-            .throttle
-            .map_or(u64::MAX, |limit| limit / PAGES_PER_SECOND)
+        let limit = view.cluster.throttle.map(|limit| limit.saturating_mul(shards.into()));
+        let is_near = *view.cluster.datacenter_of(source) == self.state.get().placement.datacenter;
+        let pages_per_second = if is_near { PAGES_PER_SECOND } else { FAR_PAGES_PER_SECOND };
+        let page_bytes = limit
+            .map_or(u64::MAX, |limit| limit / pages_per_second)
             .clamp(PAGE_BYTES_MIN, PAGE_BYTES as u64);
         let time_for = |bytes: u64| {
-            view.cluster.throttle.map_or(Duration::ZERO, |limit| {
+            limit.map_or(Duration::ZERO, |limit| {
                 Duration::from_secs_f64(bytes as f64 / limit as f64)
             })
         };

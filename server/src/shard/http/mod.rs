@@ -5,10 +5,11 @@ mod guard;
 mod parameters;
 mod problem;
 mod reads;
+mod strangers;
 mod stream;
 mod writes;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::pin::pin;
 use std::rc::Rc;
@@ -20,15 +21,19 @@ use hyper::body::{Body, Incoming};
 use hyper::header::{self, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Method, Request, StatusCode};
+use hyper::{HeaderMap, Method, Request, StatusCode};
 use percent_encoding::percent_decode_str;
 use ringkv_env::{Env, Socket, Tasks};
+use ringkv_wire::TableId;
 
 use self::call::Call;
 use self::problem::Problem;
+pub(super) use self::strangers::Strangers;
 use self::stream::Stream;
 use super::Shard;
 use super::connection::GRACE;
+use crate::access::{self, Need};
+use crate::transport::{Bearer, Channel};
 
 type Response = hyper::Response<Full<Bytes>>;
 
@@ -39,19 +44,33 @@ const HEAD_BYTES_MAX: usize = 128 << 10;
 
 pub(super) async fn serve<E: Env>(
     shard: Rc<Shard<E>>,
-    socket: E::Socket,
+    socket: Channel<E>,
     group: Tasks,
     on_loopback: bool,
 ) {
     let (env, active, refused_upload) = (&shard.env, Cell::new(false), Cell::new(false));
+    let (is_secure, known_by) =
+        (shard.routes().identity().is_secure(), env.now() + strangers::PATIENCE);
+    let stranger = RefCell::new(None);
+    if is_secure {
+        let admitted = group.unless_stopped(env.before(known_by, shard.limits.strangers.admit()));
+        let Some(Some(Some(room))) = admitted.await else { return };
+        stranger.replace(Some(room));
+    }
     let service = service_fn(|request: Request<Incoming>| async {
+        let bearer = identify(&shard, request.headers());
+        let is_known = bearer.is_ok();
+        stranger.borrow_mut().take_if(|_| is_known);
         let has_body = !request.body().is_end_stream();
-        let routed = route(&shard, request, on_loopback).await;
+        let routed = route(&shard, request, bearer, on_loopback && !is_secure).await;
         refused_upload.set(has_body && routed.is_err());
         let mut response = routed.unwrap_or_else(Problem::into_response);
         // Stored bytes must never be taken for a page or a script.
         let nosniff = HeaderValue::from_static("nosniff");
         response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, nosniff);
+        if !is_known {
+            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
         active.set(true);
         Ok::<_, Infallible>(response)
     });
@@ -60,6 +79,12 @@ pub(super) async fn serve<E: Env>(
     let mut connection = pin!(options.serve_connection(Stream::new(&socket), service));
 
     let until_idle = async {
+        if is_secure
+            && (env.before(known_by, connection.as_mut()).await.is_some()
+                || stranger.borrow().is_some())
+        {
+            return;
+        }
         while env.before(env.now() + IDLE, connection.as_mut()).await.is_none() && active.take() {}
     };
     if group.unless_stopped(until_idle).await.is_none() {
@@ -74,28 +99,46 @@ pub(super) async fn serve<E: Env>(
     env.before(env.now() + GRACE, linger).await;
 }
 
+fn identify<E: Env>(shard: &Shard<E>, headers: &HeaderMap) -> Result<Bearer, String> {
+    let words = headers.get(header::AUTHORIZATION).and_then(|it| it.to_str().ok()?.split_once(' '));
+    let token = words.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let routes = shard.routes();
+    access::identify(routes.identity(), &routes.view.cluster, token.map(|(_, token)| token.trim()))
+}
+
 async fn route<E: Env>(
     shard: &Rc<Shard<E>>,
     request: Request<Incoming>,
+    bearer: Result<Bearer, String>,
     on_loopback: bool,
 ) -> Result<Response, Problem> {
     let (head, body) = request.into_parts();
     let path = head.uri.path().strip_prefix('/').unwrap_or_default();
     let (name, key) = path.split_once('/').unwrap_or((path, ""));
     let method = if head.method == Method::HEAD { Method::GET } else { head.method.clone() };
+    match (path, &method) {
+        // A node accepts connections only once its log is replayed.
+        ("ready", &Method::GET) if !shard.is_full_member() => {
+            return Err(crate::error::unavailable(
+                "this node is not a full member; see `ringkv status`",
+            )
+            .into());
+        }
+        ("health" | "ready", &Method::GET) => {
+            return Ok(respond(StatusCode::OK, "text/plain", "ok\n".into()));
+        }
+        _ => {}
+    }
+    let bearer = bearer.map_err(Problem::unauthenticated)?;
+    let need: fn(TableId) -> Need =
+        if method == Method::GET || name == "get" { Need::Read } else { Need::Write };
     let call = |key, allowed: &[&str]| {
         guard::refuse_web_pages(&head.headers, on_loopback)?;
-        Call::new(shard, &head, key, allowed)
+        let call = Call::new(shard, &head, key, allowed)?;
+        shard.permit(bearer, need(call.table))?;
+        Ok::<_, Problem>(call)
     };
     match (name, method) {
-        // A node accepts connections only once its log is replayed.
-        ("ready", Method::GET) if path == name && !shard.is_full_member() => {
-            Err(crate::error::unavailable("this node is not a full member; see `ringkv status`")
-                .into())
-        }
-        ("health" | "ready", Method::GET) if path == name => {
-            Ok(respond(StatusCode::OK, "text/plain", "ok\n".into()))
-        }
         ("kv", Method::GET) => call(key, &["sort", "min-timestamp", "replica"])?.get().await,
         ("kv", Method::PUT) => {
             call(key, &["sort", "timestamp", "ttl", "index", "context"])?.put(body).await

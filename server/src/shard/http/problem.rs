@@ -1,7 +1,7 @@
 //! Error responses: a status, and `{"error": KIND, "message": ...}`.
 
 use hyper::StatusCode;
-use hyper::header::{ALLOW, HeaderValue};
+use hyper::header::{ALLOW, HeaderName, HeaderValue, WWW_AUTHENTICATE};
 use ringkv_wire::RowError;
 use ringkv_wire::message::{Failure, FailureKind};
 
@@ -12,16 +12,21 @@ pub(super) struct Problem {
     status: StatusCode,
     kind: &'static str,
     message: String,
-    allow: Option<&'static str>,
+    header: Option<(HeaderName, &'static str)>,
 }
 
 impl Problem {
     fn new(status: StatusCode, kind: &'static str, message: impl Into<String>) -> Self {
-        Self { status, kind, message: message.into(), allow: None }
+        Self { status, kind, message: message.into(), header: None }
     }
 
     pub(super) fn invalid(message: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "invalid", message)
+    }
+
+    pub(super) fn unauthenticated(message: String) -> Self {
+        let problem = Self::new(StatusCode::UNAUTHORIZED, "unauthenticated", message);
+        Self { header: Some((WWW_AUTHENTICATE, "Bearer")), ..problem }
     }
 
     pub(super) fn forbidden(message: &str) -> Self {
@@ -39,13 +44,15 @@ impl Problem {
 
     pub(super) fn method_not_allowed(allow: &'static str) -> Self {
         let problem = Self::invalid(format!("this route takes {allow}"));
-        Self { status: StatusCode::METHOD_NOT_ALLOWED, allow: Some(allow), ..problem }
+        Self { status: StatusCode::METHOD_NOT_ALLOWED, header: Some((ALLOW, allow)), ..problem }
     }
 
     pub(super) fn into_response(self) -> Response {
         let body = serde_json::json!({ "error": self.kind, "message": self.message });
         let mut response = respond_json(self.status, &body);
-        response.headers_mut().extend(self.allow.map(|all| (ALLOW, HeaderValue::from_static(all))));
+        response
+            .headers_mut()
+            .extend(self.header.map(|(name, value)| (name, HeaderValue::from_static(value))));
         response
     }
 }
@@ -57,6 +64,7 @@ impl From<Failure> for Problem {
             FailureKind::Unavailable | FailureKind::Misrouted | FailureKind::Overloaded => {
                 Self::new(StatusCode::SERVICE_UNAVAILABLE, "refused", message)
             }
+            FailureKind::Forbidden => Self::forbidden(&message),
             FailureKind::Unknown => Self::new(StatusCode::GATEWAY_TIMEOUT, "unknown", message),
         }
     }

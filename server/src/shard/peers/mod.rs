@@ -83,6 +83,10 @@ impl<E: Env> Routes<E> {
         self.view.has_datacenters && self.datacenter() != self.view.cluster.datacenter_of(member)
     }
 
+    pub(super) fn identity(&self) -> &Identity {
+        &self.dialler.identity
+    }
+
     pub(super) fn node(&self) -> NodeId {
         self.dialler.identity.node
     }

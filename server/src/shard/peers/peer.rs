@@ -14,7 +14,7 @@ use super::Dialler;
 use super::link::Link;
 use crate::error::{overloaded, unavailable, unknown};
 use crate::shard::outcome::Caller;
-use crate::transport::{Connection, TransportError, dial_peer};
+use crate::transport::{Channel, Connection, TransportError, dial_peer};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// After a failed dial, calls are declined for this long without another.
@@ -30,7 +30,7 @@ pub(in crate::shard) struct Peer<E: Env> {
     pub(super) health: Cell<Health>,
     /// From its last handshake. A restart may change it.
     shards: Cell<u16>,
-    slots: RefCell<BTreeMap<u16, Slot<E::Socket>>>,
+    slots: RefCell<BTreeMap<u16, Slot<Channel<E>>>>,
     /// Why the last dial failed, and when the next may start.
     unreachable: RefCell<Option<(Failure, Duration)>>,
     shunned_until: Cell<Duration>,
