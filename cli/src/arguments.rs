@@ -10,9 +10,12 @@ use ringkv_client::{
     ConnectOptions, Context, Credentials, DEFAULT_TABLE, Error, Level, Name, Replication,
 };
 
+use crate::doctor::Doctor;
 use crate::moves::{Alter, MoveCommand, NodeCommand};
+use crate::slow::Slow;
 use crate::tokens::TokenCommand;
-use crate::transfer::{Export, Import};
+use crate::top::Top;
+use crate::transfer::{Backup, Export, Import, Restore};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -39,6 +42,10 @@ pub enum Command {
     Import(Import),
     /// Print all of a table's rows as JSON Lines
     Export(Export),
+    /// Save every table to a directory while the cluster runs, or check a backup
+    Backup(Backup),
+    /// Load a backup into a cluster of any size
+    Restore(Restore),
     /// List the nodes that hold a key
     Locate(Key),
     /// Create, list, alter or drop tables
@@ -55,6 +62,12 @@ pub enum Command {
     Token(TokenCommand),
     /// Show each node's health, the moves under way, and any warnings
     Status(Connection),
+    /// Watch the rates, latencies and hot keys of every shard
+    Top(Top),
+    /// Show the slowest requests of the last minute, and what they waited for
+    Slow(Slow),
+    /// Check that this machine suits a node, and say how to mend what does not
+    Doctor(Doctor),
     /// Write the memtables of every reachable node to SSTables
     Flush(Connection),
     /// Compact the SSTables of every reachable node
@@ -330,7 +343,7 @@ impl Row {
     }
 }
 
-fn parse_duration(text: &str) -> Result<Duration, String> {
+pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
     let timeout = humantime::parse_duration(text).ok().filter(|timeout| !timeout.is_zero());
     timeout.ok_or_else(|| "give a time above zero with its unit, such as 500ms or 10s".into())
 }

@@ -1,15 +1,18 @@
 //! The commands of `ringkv` that talk to a running cluster.
 
 mod arguments;
+mod doctor;
 mod forecast;
 mod jobs;
 mod moves;
 mod output;
 mod progress;
 mod reads;
+mod slow;
 mod status;
 mod table;
 mod tokens;
+mod top;
 mod transfer;
 mod writes;
 
@@ -21,7 +24,8 @@ use self::output::Failure;
 
 /// Runs a command and reports its result. The exit status is 0 for done, 1 for not found, 2 for
 /// invalid input, 3 for refused, 4 for unknown and 5 for superseded.
-pub fn run(command: Command) -> ExitCode {
+/// `check_kernel` says why a node could not use io_uring here.
+pub fn run(command: Command, check_kernel: fn() -> Result<(), String>) -> ExitCode {
     let result = match command {
         Command::Put(arguments) => writes::put(arguments),
         Command::Get(arguments) => reads::get(arguments),
@@ -39,6 +43,11 @@ pub fn run(command: Command) -> ExitCode {
         Command::Node(command) => moves::node(command),
         Command::Move(command) => moves::steer(command),
         Command::Token(command) => tokens::token(command),
+        Command::Backup(arguments) => transfer::backup(&arguments),
+        Command::Restore(arguments) => transfer::restore(&arguments),
+        Command::Top(arguments) => top::top(&arguments),
+        Command::Slow(arguments) => slow::slow(&arguments),
+        Command::Doctor(arguments) => doctor::doctor(&arguments, check_kernel),
         Command::Status(connection) => status::status(&connection),
         Command::Flush(connection) => jobs::flush(&connection),
         Command::Compact(connection) => jobs::compact(&connection),

@@ -50,7 +50,7 @@ pub enum MoveCommand {
     },
     /// Set how fast each node takes in rows during moves, from now on
     Throttle {
-        /// Bytes a second for each of its shards, such as 50MiB, or off. A new cluster has 16MiB
+        /// Bytes a second for each of its shards, such as 50MiB, or off. A new cluster has 8MiB
         #[arg(value_parser = parse_rate)]
         rate: Rate,
         #[command(flatten)]

@@ -72,6 +72,11 @@ impl Entry {
         json::from_row(&self.row).to_string()
     }
 
+    /// As it is stored, with all of its version.
+    pub fn row(&self) -> &Row {
+        &self.row
+    }
+
     fn state_of(&self, kind: Kind) -> Option<State> {
         State::of(&self.row).filter(|_| self.row.view().kind() == kind)
     }

@@ -48,7 +48,8 @@ pub use request::{
 pub use ringkv_wire::message::{Health, MoveProgress, NodeReport, NodeStatus, RepairTally, Status};
 pub use ringkv_wire::state::{Change, Context, State};
 pub use ringkv_wire::{
-    Cluster, Conflicts, Credential, Cut as Cursor, DEFAULT_TABLE, Grant, GrantId, Level, Member,
-    Move, Name, NodeId, Order, Ownership, Placement, Replication, Shift, Table, TableId, TableSpec,
-    Timestamp, json, limits, shares_at_risk, shifts,
+    Cluster, Conflicts, Credential, Cut as Cursor, DEFAULT_TABLE, Grant, GrantId, Histogram, Level,
+    Member, Move, Name, NodeId, Order, Ownership, Placement, Replication, Row, Shift, Table,
+    TableId, TableSpec, Timestamp, decode_rows, encode_rows, json, limits, shares_at_risk, shifts,
+    vitals,
 };

@@ -256,6 +256,11 @@ macro_rules! operations {
             self.run(Request::Order(order))$(.$await)?.map(drop)
         }
 
+        /// What each node has measured of itself. Give it a timeout, since a frozen node is waited for.
+        pub $($async)? fn vitals(&self) -> Result<Vec<$crate::NodeOutcome<$crate::vitals::Vitals>>, $crate::Error> {
+            self.on_every_node(Request::Vitals, |output| *$crate::operations::output!(Vitals, output))$(.$await)?
+        }
+
         /// Makes a client token. The cluster does not keep its text, so it is given only here.
         pub $($async)? fn create_token(
             &self,

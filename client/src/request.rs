@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use ringkv_wire::message::{RepairTally, Status};
 use ringkv_wire::state::{Change, Context};
-use ringkv_wire::{Cluster, DEFAULT_TABLE, Level, Member, NodeId, Order, TableSpec, Timestamp};
+use ringkv_wire::vitals::Vitals;
+use ringkv_wire::{
+    Cluster, DEFAULT_TABLE, Level, Member, NodeId, Order, Row, TableSpec, Timestamp,
+};
 
 use crate::{Credential, Credentials, Cursor, Entry, Grant, GrantId, Name};
 
@@ -196,6 +199,14 @@ pub enum Request<'a> {
     Status,
     /// Gives `Repaired`.
     Repair(NodeId),
+    /// Gives `Vitals`.
+    Vitals(NodeId),
+    /// Stores a row of a backup as it was, on every replica. It takes the admin token, and gives
+    /// `Written`, or `Done` if a newer version or a delete was there and stays.
+    Restore {
+        table: &'a str,
+        row: &'a Row,
+    },
     /// Gives `Done`, as do all below.
     CreateTable(&'a TableSpec),
     DropTable(&'a str),
@@ -218,6 +229,7 @@ impl Request<'_> {
             Self::Batch { rows, .. } => {
                 rows.iter().map(|row| row.sort.len() + row.value.map_or(0, <[u8]>::len)).sum()
             }
+            Self::Restore { row, .. } => row.view().bytes().len(),
             _ => 0,
         }
     }
@@ -236,6 +248,7 @@ pub enum Output {
     Status(Box<Status>),
     Repaired(Box<RepairTally>),
     Token(Box<Credential>),
+    Vitals(Box<Vitals>),
     Done,
 }
 

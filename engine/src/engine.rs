@@ -6,6 +6,7 @@ use std::rc::Rc;
 use ringkv_env::{Budget, Core, Disk};
 use ringkv_wire::limits::PAGE_BYTES;
 use ringkv_wire::peer::{Page, Scan};
+use ringkv_wire::vitals::EngineVitals;
 use ringkv_wire::{KeyRef, Row, RowRef, Span, TableId, Timestamp, Token, Tokens};
 
 use crate::damage::Damage;
@@ -237,11 +238,30 @@ impl<E: Core + Disk> Engine<E> {
             sstables: version.tables().count() as u64,
             runs: version.runs.len() as u64,
             log_syncs: shard.log.syncs.get(),
-            disk_reads: shard.files.reads.get(),
+            disk_reads: shard.files.reads.borrow().count(),
             disk_written_bytes: shard.files.written_bytes.get(),
             purged_rows: shard.purging.purged_rows.get(),
             warnings,
         }
+    }
+
+    pub fn vitals(&self) -> EngineVitals {
+        let (shard, version) = (&self.shard, self.shard.version());
+        EngineVitals {
+            log_syncs: shard.files.synced_writes.borrow().clone(),
+            disk_reads: shard.files.reads.borrow().clone(),
+            cache_hits: shard.gets.hits.get(),
+            cache_misses: shard.gets.misses.get(),
+            runs: version.runs.len() as u64,
+            garbage_bytes: version.usage.garbage_bytes,
+            stalled: shard.stalled.get(),
+            is_damaged: self.is_damaged(),
+        }
+    }
+
+    /// The names of the background work that is under way.
+    pub fn chores(&self) -> impl Iterator<Item = &'static str> {
+        self.shard.chores.running()
     }
 
     fn describe(&self, damage: &Damage) -> String {

@@ -9,6 +9,7 @@ use ahash::RandomState;
 use quick_cache::UnitWeighter;
 use quick_cache::unsync::Cache;
 use ringkv_env::{AlignedBuf, BLOCK_BYTES, Durability, File, Signal};
+use ringkv_wire::Histogram;
 use ringkv_wire::limits::SHARDS_MAX;
 
 use crate::codec::{CUT_SHORT, Malformed, Span};
@@ -121,7 +122,8 @@ pub(crate) struct Files<E: Host> {
     pub next_serial: Cell<u64>,
     pub trash: Rc<Trash>,
     handles: RefCell<Handles<E::File>>,
-    pub reads: Cell<u64>,
+    pub reads: RefCell<Histogram>,
+    pub synced_writes: RefCell<Histogram>,
     pub written_bytes: Cell<u64>,
 }
 
@@ -135,7 +137,8 @@ impl<E: Host> Files<E> {
             next_serial: 0.into(),
             trash: Rc::default(),
             handles: Cache::with(handles_max, UnitWeighter, hasher, Default::default()).into(),
-            reads: 0.into(),
+            reads: RefCell::default(),
+            synced_writes: RefCell::default(),
             written_bytes: 0.into(),
         }
     }
@@ -185,8 +188,10 @@ impl<E: Host> Files<E> {
         let offset = u64::from(span.offset) - lead as u64;
         let length = (lead + span.length as usize).next_multiple_of(BLOCK_BYTES);
         let handle = self.open(name).await?;
-        self.reads.set(self.reads.get() + 1);
-        let bytes = self.check("read", name, handle.read_at(offset, length).await)?;
+        let start = self.env.now();
+        let bytes = handle.read_at(offset, length).await;
+        self.reads.borrow_mut().record(self.env.now() - start);
+        let bytes = self.check("read", name, bytes)?;
         Ok(Window { offset, bytes })
     }
 
@@ -217,7 +222,11 @@ impl<E: Host> Files<E> {
         durability: Durability,
     ) -> Result<AlignedBuf, Error> {
         self.count_written(buffer.len());
+        let start = self.env.now();
         let (buffer, result) = handle.write_at(offset, buffer, durability).await;
+        if durability == Durability::Synced {
+            self.synced_writes.borrow_mut().record(self.env.now() - start);
+        }
         self.check("write", name, result).map(|()| buffer)
     }
 

@@ -6,6 +6,10 @@
 //! - A get caches its answer only if no memtable was frozen meanwhile. So that answer includes the
 //!   frozen memtable, and any row that it lacks has yet to be flushed.
 
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+
+use ringkv_env::Signal;
 use ringkv_wire::{KeyRef, Row, Timestamp};
 use smallvec::SmallVec;
 
@@ -17,6 +21,38 @@ use crate::table::Found;
 use crate::values::{Pointer, value_damage};
 use crate::version::Version;
 use crate::{Error, Host};
+
+#[derive(Default)]
+pub(crate) struct Gets {
+    pub hits: Cell<u64>,
+    pub misses: Cell<u64>,
+    /// The hashes of the keys that are being read from the files, each with the number of its miss.
+    loading: RefCell<BTreeMap<u64, u64>>,
+    loaded: Signal,
+}
+
+/// Makes other gets of the key wait until it is dropped.
+struct Loading<'a>(&'a Gets, u64);
+
+impl Drop for Loading<'_> {
+    fn drop(&mut self) {
+        self.0.loading.borrow_mut().remove(&self.1);
+        self.0.loaded.notify();
+    }
+}
+
+impl Gets {
+    /// A get that finds another at work on its key waits for that one, and then finds the row cached.
+    async fn lead_or_follow(&self, hash: u64) -> Option<Loading<'_>> {
+        self.misses.update(|count| count + 1);
+        let leader = *self.loading.borrow_mut().entry(hash).or_insert(self.misses.get());
+        if leader == self.misses.get() {
+            return Some(Loading(self, hash));
+        }
+        self.loaded.wait_until(|| self.loading.borrow().get(&hash) != Some(&leader)).await;
+        None
+    }
+}
 
 #[inline]
 pub(crate) fn merge(a: Option<Row>, b: Option<Row>) -> Option<Row> {
@@ -71,7 +107,8 @@ impl<E: Host> Shard<E> {
 
     #[inline]
     pub(crate) fn get_cached(&self, key: KeyRef<'_>) -> Option<Option<Row>> {
-        self.in_memory(self.cache.hashed(key)).ok()
+        let hit = |_: &_| self.gets.hits.update(|count| count + 1);
+        self.in_memory(self.cache.hashed(key)).ok().inspect(hit)
     }
 
     /// The answer, or else what the memtables have toward it.
@@ -91,7 +128,14 @@ impl<E: Host> Shard<E> {
 
     pub(crate) async fn get(&self, key: KeyRef<'_>) -> Result<Option<Row>, Error> {
         let hashed = self.cache.hashed(key);
-        let recent = match self.in_memory(hashed) {
+        let (mut held, mut loading) = (self.in_memory(hashed), None);
+        if held.is_err() {
+            loading = self.gets.lead_or_follow(hashed.hash).await;
+            if loading.is_none() {
+                held = self.in_memory(hashed);
+            }
+        }
+        let recent = match held {
             Ok(answer) => return Ok(answer),
             Err(recent) => recent,
         };
@@ -107,6 +151,7 @@ impl<E: Host> Shard<E> {
         if let Some(row) = best.as_ref().filter(|_| freezes == self.freezes.get()) {
             self.cache.merge_row(hashed, row, || true);
         }
+        drop(loading);
         Ok(best)
     }
 

@@ -18,6 +18,7 @@ use crate::heal::Healing;
 use crate::log::Log;
 use crate::manifest::{MANIFEST, Manifest};
 use crate::memtable::Memtable;
+use crate::read::Gets;
 use crate::version::Version;
 use crate::{Error, Host, Options, ShardHome};
 
@@ -56,6 +57,9 @@ pub(crate) struct Shard<E: Host> {
     pub highest_readable: Cell<Option<Timestamp>>,
     pub cache: Cache,
     pub reading: Budget,
+    pub gets: Gets,
+    /// How long commits have been held back in all.
+    pub stalled: Cell<Duration>,
     pub is_retired: RefCell<KeyFilter>,
     pub releasing: Releasing,
     pub purging: Purging,
@@ -107,6 +111,8 @@ impl<E: Host> Shard<E> {
             version: version.clone().into(),
             pinned: Pinned { versions: vec![version], unlisted }.into(),
             cache: Cache::new(options.cache_bytes, hasher),
+            gets: Gets::default(),
+            stalled: Cell::default(),
             reading: Budget::new(options.read_bytes),
             is_retired: RefCell::new(Rc::new(|_| false)),
             space: None.into(),

@@ -13,9 +13,9 @@ from .options import BLOB_BYTES, BenchError, versions
 from .report import Report, figure, progress, table
 from .servers import Ringkv, Site, cluster_of, joining, wait_healthy
 
-TOUR_KEYS = 50_000
+TOUR_KEYS = 30_000
 TOUR_RATE = 5000
-STEP_SECONDS = 52
+STEP_SECONDS = 54
 STEPS = 7
 CALM_SECONDS = 10
 STREAM_BYTES = 3_000_000_000

@@ -11,6 +11,7 @@ use ringkv_env::Core;
 use ringkv_wire::message::{Admin, Answer, Failure, Health, NodeReport};
 use ringkv_wire::peer::Stream;
 use ringkv_wire::repair::{RepairReply, RepairRequest, Scope};
+use ringkv_wire::vitals::ShardVitals;
 use ringkv_wire::{Cut, Epoch, Name, NodeId, TableId, Tokens};
 
 use crate::clocks::Clocks;
@@ -30,6 +31,7 @@ pub(crate) enum ToShard<D> {
     Install(Arc<View>, ReplyTo<()>),
     Serve(Service, Detached<D>),
     Report(ReplyTo<NodeReport>),
+    Vitals(ReplyTo<ShardVitals>),
     Pulse(Arc<Outlook>, ReplyTo<Needs>),
     Duty(Duty),
     /// The last message.

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use crate::limits::TABLE_NAME_BYTES_MAX;
 use crate::{
-    ClusterId, Epoch, Grant, GrantId, Level, Move, Name, NodeId, Placement, Replication, TableId,
+    ClusterId, Epoch, Grant, GrantId, Kind, Level, Move, Name, NodeId, Placement, Replication,
+    TableId,
 };
 
 /// The table that every cluster has.
 pub const DEFAULT_TABLE: &str = "default";
-const THROTTLE_DEFAULT: u64 = 16 << 20;
+const THROTTLE_DEFAULT: u64 = 8 << 20;
 const GRACE_MIN: Duration = Duration::from_secs(1);
 const GRACE_DEFAULT: Duration = Duration::from_secs(10 * 24 * 3600);
 
@@ -290,6 +291,16 @@ impl TableSpec {
 }
 
 impl Conflicts {
+    /// Of such a table's live rows.
+    pub fn kind(self) -> Kind {
+        match self {
+            Self::Lww => Kind::Value,
+            Self::Siblings => Kind::Siblings,
+            Self::Counter => Kind::Counter,
+            Self::Set => Kind::Set,
+        }
+    }
+
     /// The error is for users.
     pub fn require_indexes(self) -> Result<(), String> {
         match self {

@@ -9,6 +9,7 @@ use rkyv::{Archive, Deserialize, Serialize};
 
 use crate::frame::FrameError;
 use crate::state::Update;
+use crate::vitals::Vitals;
 use crate::{
     Cluster, Credential, Cut, Epoch, Grant, GrantId, Level, NodeId, Order, Ownership, RowError,
     TableSpec, Timestamp, Tokens,
@@ -88,6 +89,9 @@ pub enum Stamping {
     Raised,
     /// The caller's own. It is not checked, and is invalid too far in the future.
     Caller,
+    /// A row of any table's kind from a backup, which may be of any age. It takes the admin token,
+    /// and is stored on every replica whatever the level.
+    Restored,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
@@ -109,6 +113,8 @@ pub enum Admin {
     Compact,
     /// On the node asked alone: gives up the rows that damage has taken and no replica can make up.
     AcceptLoss,
+    /// Of the node asked. Answered by `Vitals`.
+    Vitals,
     /// The share of the node asked. Answered by `Repaired`.
     Repair,
 }
@@ -145,6 +151,7 @@ pub enum Answer {
     Cluster(Box<Cluster>),
     Status(Box<Status>),
     Repaired(Box<RepairTally>),
+    Vitals(Box<Vitals>),
     Token(Box<Credential>),
     Failed(Box<Failure>),
 }

@@ -54,7 +54,7 @@ pub(crate) fn export(Export { output, transfer, place }: &Export) -> Outcome {
         .as_ref()
         .map(|path| reopen(path, position.bytes).map(|file| (file, path)))
         .transpose()?;
-    let mut progress = Progress::new("exporting", transfer, position.rows);
+    let mut progress = Progress::new("exporting", transfer.rate, position.rows);
     let limit =
         transfer.wave_rows((PARTS * PAGE_ROWS_MAX) as usize).div_ceil(PARTS as usize) as u32;
 

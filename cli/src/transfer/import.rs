@@ -82,7 +82,7 @@ pub(crate) fn import(arguments: &Import) -> Outcome {
     let reader =
         std::thread::spawn(move || gather(input, &columns, conflicts, (skip, size), &sender));
     let mut importer = Importer::new(arguments, &client, conflicts, position)?;
-    let mut progress = Progress::new("importing", transfer, skip);
+    let mut progress = Progress::new("importing", transfer.rate, skip);
     for wave in waves {
         importer.store(&wave).inspect_err(|_| {
             note(format_args!(

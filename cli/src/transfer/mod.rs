@@ -1,9 +1,10 @@
-//! `import` and `export`, and what they share: pace, progress, checkpoints and retries.
+//! `import`, `export`, `backup` and `restore`, and what they share: pace, progress, checkpoints and retries.
 //!
-//! Both work in waves of requests that run side by side. A checkpoint is taken between waves.
+//! All work in waves of requests that run side by side. A checkpoint is taken between waves.
 
 #![allow(clippy::disallowed_methods, reason = "a transfer keeps time by the real clock")]
 
+mod backup;
 mod columns;
 mod delimited;
 mod export;
@@ -24,6 +25,7 @@ use ringkv_client::{Error, ErrorKind};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub(crate) use self::backup::{Backup, Restore, backup, restore};
 pub(crate) use self::export::Export;
 pub(crate) use self::export::export;
 pub(crate) use self::import::Import;
@@ -121,14 +123,14 @@ struct Progress {
 }
 
 impl Progress {
-    fn new(doing: &'static str, transfer: &Transfer, rows_before: u64) -> Self {
+    fn new(doing: &'static str, rate: Option<u32>, rows_before: u64) -> Self {
         let style =
             ProgressStyle::with_template("{spinner} {prefix}: {human_pos} rows ({elapsed})");
         let bar = ProgressBar::no_length().with_prefix(doing).with_position(rows_before);
         let bar = bar
             .with_style(style.expect("the template is valid"))
             .with_finish(indicatif::ProgressFinish::AndClear);
-        Self { bar, rate: transfer.rate, start: Instant::now(), line_at: Instant::now(), rows: 0 }
+        Self { bar, rate, start: Instant::now(), line_at: Instant::now(), rows: 0 }
     }
 
     /// Waits if the rate calls for it.

@@ -115,7 +115,7 @@ impl<T> Core<T> {
             (Answer::Absent, Work::Get { .. }) => Ok(Output::Absent),
             (answer @ (Answer::Done | Answer::Sloppy), Work::Write(write)) => {
                 let timestamp = write.row.view().timestamp();
-                if write.stamping != Stamping::Caller {
+                if !matches!(write.stamping, Stamping::Caller | Stamping::Restored) {
                     self.clock.accept(timestamp);
                 }
                 Ok(Output::Written(Receipt { timestamp, sloppy: answer == Answer::Sloppy }))
@@ -125,17 +125,26 @@ impl<T> Core<T> {
                     timestamp, or give none";
                 Err(Error::new(ErrorKind::Superseded, message))
             }
+            (Answer::Superseded, Work::Write(write)) if write.stamping == Stamping::Restored => {
+                Ok(Output::Done)
+            }
             (Answer::Status(status), Work::Admin(admin)) if **admin == Admin::Status => {
                 Ok(Output::Status(status))
             }
             (Answer::Repaired(tally), Work::Admin(admin)) if **admin == Admin::Repair => {
                 Ok(Output::Repaired(tally))
             }
+            (Answer::Vitals(vitals), Work::Admin(admin)) if **admin == Admin::Vitals => {
+                Ok(Output::Vitals(vitals))
+            }
             (Answer::Token(token), Work::Admin(admin)) if matches!(**admin, Admin::Grant(_)) => {
                 Ok(Output::Token(token))
             }
             (Answer::Done, Work::Admin(admin))
-                if !matches!(**admin, Admin::Status | Admin::Repair | Admin::Grant(_)) =>
+                if !matches!(
+                    **admin,
+                    Admin::Status | Admin::Repair | Admin::Vitals | Admin::Grant(_)
+                ) =>
             {
                 Ok(Output::Done)
             }

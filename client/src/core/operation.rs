@@ -177,7 +177,7 @@ impl Work {
 
     /// It acts on the node asked, so no other will do.
     pub(super) fn is_for_one_node(&self) -> bool {
-        matches!(self, Self::Admin(admin) if matches!(**admin, Admin::Flush | Admin::Compact | Admin::Repair | Admin::AcceptLoss))
+        matches!(self, Self::Admin(admin) if matches!(**admin, Admin::Flush | Admin::Vitals | Admin::Compact | Admin::Repair | Admin::AcceptLoss))
     }
 }
 
@@ -190,10 +190,11 @@ impl<T> Operation<T> {
             | Request::Batch { options, .. }
             | Request::Update { options, .. } => (options.table, None),
             Request::Page { options, .. } => (options.table, None),
-            Request::Locate { table, .. } => (table, None),
+            Request::Locate { table, .. } | Request::Restore { table, .. } => (table, None),
             Request::Flush(node)
             | Request::Compact(node)
             | Request::Repair(node)
+            | Request::Vitals(node)
             | Request::AcceptLoss(node) => (DEFAULT_TABLE, Some(node)),
             _ => (DEFAULT_TABLE, None),
         };

@@ -3,7 +3,9 @@
 use ringkv_wire::limits::{STATE_BYTES_MAX, TERM_BYTES_MAX};
 use ringkv_wire::message::{Admin, Query, Stamping, Target};
 use ringkv_wire::state::{Change, Update};
-use ringkv_wire::{Kind, Row, RowError, RowFields, TableId, TableSpec, Token, Tokens, encode_key};
+use ringkv_wire::{
+    Kind, Level, Row, RowError, RowFields, TableId, TableSpec, Token, Tokens, encode_key,
+};
 use smallvec::SmallVec;
 
 use super::operation::{Work, Write};
@@ -82,6 +84,16 @@ impl<T> Core<T> {
             Request::Order(order) => admin(Admin::Order(order.clone())),
             Request::Grant(grant) => admin(Admin::Grant(grant.clone())),
             Request::Revoke(id) => admin(Admin::Revoke(id)),
+            Request::Restore { table, row } => Work::Write(Write {
+                row: row.clone().in_table(self.table_id(table)),
+                level: Some(Level::All),
+                stamping: Stamping::Restored,
+                clock_corrections: self.clock.corrections,
+                skew_refused: false,
+                ttl: None,
+                update: None,
+            }),
+            Request::Vitals(_) => admin(Admin::Vitals),
             Request::Flush(_) => admin(Admin::Flush),
             Request::Compact(_) => admin(Admin::Compact),
             Request::AcceptLoss(_) => admin(Admin::AcceptLoss),

@@ -15,6 +15,7 @@ pub(crate) struct Chore {
     asked: Cell<u64>,
     answered: Cell<u64>,
     failures: Cell<u64>,
+    is_running: Cell<bool>,
     /// Set while the last attempt is one that failed.
     failure: RefCell<Option<Error>>,
 }
@@ -49,16 +50,24 @@ pub(crate) struct Chores {
 }
 
 impl Chores {
-    pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
-        let chores = [
+    fn named(&self) -> impl Iterator<Item = (&'static str, &Chore)> {
+        [
             ("storing the manifest", &self.manifest),
             ("preparing the log", &self.spare),
             ("flushing", &self.flush),
             ("compaction", &self.compaction),
             ("garbage collection", &self.collection),
             ("scrubbing", &self.scrub),
-        ];
-        chores.into_iter().filter_map(|(name, chore)| {
+        ]
+        .into_iter()
+    }
+
+    pub(crate) fn running(&self) -> impl Iterator<Item = &'static str> {
+        self.named().filter(|(_, chore)| chore.is_running.get()).map(|(name, _)| name)
+    }
+
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
+        self.named().filter_map(|(name, chore)| {
             chore.failure().map(|error| format!("{name} failed and will be tried again: {error}"))
         })
     }
@@ -95,7 +104,10 @@ impl<E: Host> Shard<E> {
             .await
             .is_ok()
         {
-            match work(chore.ticket()).await {
+            chore.is_running.set(true);
+            let worked = work(chore.ticket()).await;
+            chore.is_running.set(false);
+            match worked {
                 Err(Error::Closed) => return,
                 Ok(ticket) => {
                     chore.answered.set(ticket.max(chore.answered()));

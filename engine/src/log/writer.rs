@@ -256,7 +256,9 @@ impl<'a, E: Host> Writer<'a, E> {
         frame::seal(&mut batch.buffer, log.salt ^ name.id, offset, witness);
         open.sent += batch.buffer.len() as u64;
         log.written_bytes.set(log.written_bytes.get() + batch.buffer.len() as u64);
-        self.delay += shard.delay_for(batch.receipt.record_bytes);
+        let delay = shard.delay_for(batch.receipt.record_bytes);
+        self.delay += delay;
+        shard.stalled.update(|total| total + delay);
         if shard.is_settling.replace(false) {
             shard.changed.notify();
         }
@@ -291,7 +293,9 @@ impl<'a, E: Host> Writer<'a, E> {
     /// Syncs what the periodic mode has left unsynced.
     async fn sync(&mut self) {
         let (Some(_), Some(open)) = (self.sync_due.take(), &mut self.open) else { return };
-        match self.shard.files.check("sync", open.segment.file.name, open.handle.sync().await) {
+        let (start, synced) = (self.shard.env.now(), open.handle.sync().await);
+        self.shard.files.synced_writes.borrow_mut().record(self.shard.env.now() - start);
+        match self.shard.files.check("sync", open.segment.file.name, synced) {
             Ok(()) => open.mark_synced(self.shard),
             Err(error) => {
                 self.fail_segment(&error);

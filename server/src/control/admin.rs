@@ -18,6 +18,10 @@ impl<E: Env> Control<E> {
     pub(super) async fn administer(self: &Rc<Self>, command: Admin, deadline: Duration) -> Answer {
         let outcome = match command {
             Admin::Status => return Answer::Status(Box::new(self.status().await)),
+            Admin::Vitals => match self.vitals().await {
+                Ok(vitals) => return Answer::Vitals(vitals.into()),
+                Err(error) => Err(error.into()),
+            },
             Admin::CreateTable(spec) => self.propose(&Change::CreateTable(spec), deadline).await,
             Admin::DropTable { name } => self.drop_table(&name, deadline).await,
             Admin::Order(order) => self.obey(order, deadline).await,

@@ -7,6 +7,7 @@ use async_channel::Sender;
 use futures_util::future::join_all;
 use ringkv_env::{Env, Socket};
 use ringkv_wire::message::NodeReport;
+use ringkv_wire::vitals::ShardVitals;
 
 use crate::NodeError;
 use crate::mail::{self, Duty, EngineResult, Needs, Opening, Outlook, ReplyTo, Service, ToShard};
@@ -89,6 +90,10 @@ impl<E: Env> Shards<E> {
 
     pub(super) async fn install(&self, view: &Arc<View>) {
         self.ask_each(|reply| ToShard::Install(view.clone(), reply)).await;
+    }
+
+    pub(super) async fn vitals(&self) -> Option<Vec<ShardVitals>> {
+        self.ask_each(ToShard::Vitals).await.into_iter().collect()
     }
 
     /// Its epoch is the oldest that any shard was in when it reported.

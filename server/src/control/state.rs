@@ -7,7 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ringkv_env::{Budget, Disk, sealed};
+use ringkv_env::{Budget, Disk, Space, sealed};
 use ringkv_wire::peer::{Ballot, Proposal};
 use ringkv_wire::{Cluster, Epoch, Member, Move, NodeId, Placement, TableId, Tokens, UnitId};
 
@@ -154,12 +154,16 @@ impl<D: Disk> StateFile<D> {
         Ok(())
     }
 
+    pub(super) async fn space(&self) -> Result<Space, NodeError> {
+        self.named(self.disk.space(self.path.parent().unwrap_or(&self.path)).await)
+    }
+
     /// Makes the directory a new one again.
     pub(super) async fn remove(&self) -> Result<(), NodeError> {
         self.named(self.disk.remove(&self.path).await)
     }
 
-    fn named(&self, result: io::Result<()>) -> Result<(), NodeError> {
+    fn named<T>(&self, result: io::Result<T>) -> Result<T, NodeError> {
         result.map_err(|source| NodeError::File { path: self.path.clone(), source })
     }
 }

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::time::Duration;
 
 use ringkv_env::Env;
 use ringkv_wire::message::{Health, NodeReport, NodeStatus, Status};
 use ringkv_wire::peer::{ControlReply, ControlRequest};
+use ringkv_wire::vitals::Vitals;
 use ringkv_wire::{Level, Ownership};
 
 use super::Control;
@@ -20,6 +22,27 @@ impl<E: Env> Control<E> {
         self.repairs.add_to(&mut report);
         self.report_moves(&mut report);
         Ok(report)
+    }
+
+    pub(super) async fn vitals(&self) -> Result<Vitals, NodeError> {
+        let (view, space) = (self.view(), self.state.space().await?);
+        let oldest = {
+            let ledger = &self.state.get().ledger;
+            let compared_at = |id| ledger.units.get(&id).map_or(ledger.since, |it| it.compared_at);
+            self.own_units(&view).map(|(unit, _)| compared_at(unit.id)).min()
+        };
+        Ok(Vitals {
+            report: self.report().await?,
+            shards: self.shards.vitals().await.ok_or(NodeError::CoreGone)?,
+            at: self.env.now(),
+            healths: view.cluster.members.iter().map(|member| self.health(member.id)).collect(),
+            repair_age: Duration::from_micros(
+                oldest.map_or(0, |at| self.env.wall_micros().saturating_sub(at.0)),
+            ),
+            repair_interval: self.repairs.interval,
+            disk_total_bytes: space.total_bytes,
+            disk_free_bytes: space.free_bytes,
+        })
     }
 
     /// Healths are this node's opinion.

@@ -1,16 +1,19 @@
 //! Requests in the native protocol: each is vetted and admitted here, then coordinated.
 
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
 use ringkv_env::{Env, Tasks};
 use ringkv_wire::frame::Frame;
-use ringkv_wire::message::{Admin, Answer, Failure, Operation, Query, Reply, Request};
+use ringkv_wire::message::{Admin, Answer, Failure, Operation, Query, Reply, Request, Stamping};
+use ringkv_wire::vitals::RequestKind;
 use ringkv_wire::{KeyRef, Row, RowRef, Timestamp, encode_rows};
 
 use super::Shard;
 use super::connection::{self, Responder};
 use super::coordinator::{Plan, Source, query_bytes};
+use super::meter::Subject;
 use crate::access::Need;
 use crate::error::{unavailable, unknown};
 use crate::mail::{self, ToControl};
@@ -39,6 +42,7 @@ fn need_of(operation: &Operation, body: &[u8]) -> Result<Need, Failure> {
         Operation::Get { .. } | Operation::GetFrom { .. } | Operation::Query { .. } => {
             Need::Read(table()?)
         }
+        Operation::Write { stamping: Stamping::Restored, .. } => Need::Admin,
         Operation::Write { .. } | Operation::Update { .. } => Need::Write(table()?),
         Operation::Describe => Need::Topology,
         Operation::Admin(_) => Need::Admin,
@@ -77,7 +81,9 @@ fn start<E: Env>(
             let (permit, deadline) = shard.admit(body.len(), timeout)?;
             let (this, row) = (responder.clone(), row.to_row());
             responder.spawn(async move {
-                let answer = this.shard.write(&plan, &row, stamping, deadline).await;
+                let subject = Subject::row(RequestKind::Write, row.view().key());
+                let writing = pin!(this.shard.write(&plan, &row, stamping, deadline));
+                let answer = this.shard.timed(subject, deadline - timeout, writing).await;
                 reply(&this, id, answer.unwrap_or_else(Answer::from), &[]);
                 drop(permit);
             });
@@ -88,7 +94,9 @@ fn start<E: Env>(
             let ((permit, deadline), this) =
                 (shard.admit(2 * (body.len() + update.size()), timeout)?, responder.clone());
             responder.spawn(async move {
-                let answer = this.shard.update(&plan, &row, &update, deadline).await;
+                let subject = Subject::row(RequestKind::Update, row.view().key());
+                let updating = pin!(this.shard.update(&plan, &row, &update, deadline));
+                let answer = this.shard.timed(subject, deadline - timeout, updating).await;
                 reply(&this, id, answer.unwrap_or_else(Answer::from), &[]);
                 drop(permit);
             });
@@ -119,6 +127,7 @@ fn start_get<E: Env>(
     let key = KeyRef::parse_prefix(body)?;
     let plan: Plan<E> = shard.plan(key, source)?;
     if let Some(row) = shard.get_at_once(&plan, key, at_least) {
+        shard.count_get_at_once(key);
         reply_with_row(responder, id, row);
         return Ok(());
     }
@@ -127,7 +136,12 @@ fn start_get<E: Env>(
     let (this, key) = (responder.clone(), Box::<[u8]>::from(key.bytes()));
     responder.spawn(async move {
         let key = KeyRef::parse_prefix(&key).expect("it was parsed before");
-        match this.shard.get(&plan, key, at_least, deadline).await {
+        let getting = pin!(this.shard.get(&plan, key, at_least, deadline));
+        match this
+            .shard
+            .timed(Subject::row(RequestKind::Get, key), deadline - timeout, getting)
+            .await
+        {
             Ok(row) => reply_with_row(&this, id, row),
             Err(failure) => reply(&this, id, failure.into(), &[]),
         }
@@ -149,7 +163,8 @@ fn start_query<E: Env>(
         (responder.shard.admit(query_bytes(&query), timeout)?, responder.clone());
     responder.spawn(async move {
         let key = KeyRef::parse_prefix(&key).expect("it was parsed before");
-        match this.shard.query(key, &query, source, deadline).await {
+        let querying = pin!(this.shard.query(key, &query, source, deadline));
+        match this.shard.timed(Subject::query(&query, key), deadline - timeout, querying).await {
             Ok(page) => {
                 let answer = Answer::Page { cursor: page.reached.map(Box::new) };
                 reply(&this, id, answer, &encode_rows(page.rows.iter()));

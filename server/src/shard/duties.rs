@@ -19,7 +19,10 @@ impl<E: Env> Shard<E> {
             Duty::Flush(reply) => reply.send(engine.flush().await),
             Duty::Compact(reply) => reply.send(engine.compact().await),
             Duty::RaiseFloors(floors, reply) => reply.send(self.raise_floors(floors).await),
-            Duty::Repair(scope, request, reply) => reply.send(self.repair(&scope, request).await),
+            Duty::Repair(scope, request, reply) => {
+                self.meter.is_repairing.set(true);
+                reply.send(self.repair(&scope, request).await);
+            }
             Duty::Stream(intake, reply) => reply.send(self.take_in(intake).await),
             Duty::Release(tokens, reply) => {
                 // Several nodes release at once what one has taken in.
@@ -71,6 +74,7 @@ impl<E: Env> Shard<E> {
     }
 
     pub(super) fn pulse(&self, outlook: &Outlook) -> Needs {
+        self.age_meter();
         self.routes().set_healths(&outlook.healths);
         self.clocks.borrow_mut().clone_from(&outlook.clocks);
         // A coordinator here may have stopped waiting for such a write, and kept no hint.

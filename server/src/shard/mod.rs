@@ -3,7 +3,7 @@
 //! A request runs from `connection` through `clients` (or `http`) to `coordinator`, which asks
 //! `replica` here and, through `peers`, on other nodes. There it arrives by `replication`.
 //! `hints` and `repair` bring replicas what they missed, `stream` fills new ones, and `duties`
-//! answers the control core.
+//! answers the control core. `meter` times it all.
 
 mod clients;
 mod connection;
@@ -11,6 +11,7 @@ mod coordinator;
 mod duties;
 mod hints;
 mod http;
+mod meter;
 mod outcome;
 mod owner;
 mod peers;
@@ -31,6 +32,7 @@ use ringkv_wire::{Epoch, Slice, Timestamp, Tokens};
 
 use self::coordinator::Pace;
 use self::hints::Hints;
+use self::meter::Meter;
 use self::owner::Owner;
 use self::peers::{Dialler, Routes};
 use crate::Config;
@@ -63,6 +65,7 @@ struct Shard<E: Env> {
     routes: RefCell<Rc<Routes<E>>>,
     owner: Owner,
     pace: Pace,
+    meter: Meter,
     limits: Limits,
     /// Counts the requests of clients and coordinators, so that other work can give way.
     requests_seen: Cell<u64>,
@@ -144,6 +147,7 @@ impl<E: Env> ShardCore<E> {
             routes: Rc::new(routes).into(),
             owner: Owner::default(),
             pace: Pace::default(),
+            meter: Meter::default(),
             limits,
             requests_seen: Cell::new(0),
             failed_commits: Cell::new(0),
@@ -160,6 +164,7 @@ impl<E: Env> ShardCore<E> {
         shard.start_purging();
         hinting.spawn(env, Class::Background, shard.clone().serve_hints(hinting.clone()));
 
+        back.spawn_stoppable(env, Class::Foreground, shard.clone().probe_delays());
         let closer = loop {
             let this = shard.clone();
             match env.cross_core(self.inbox.recv()).await {
@@ -171,6 +176,7 @@ impl<E: Env> ShardCore<E> {
                     reply.send(());
                 }
                 Ok(ToShard::Report(reply)) => reply.send(shard.report()),
+                Ok(ToShard::Vitals(reply)) => reply.send(shard.vitals()),
                 Ok(ToShard::Pulse(outlook, reply)) => reply.send(shard.pulse(&outlook)),
                 Ok(ToShard::Duty(duty)) => {
                     let is_slow = matches!(

@@ -2,6 +2,7 @@
 
 #![allow(clippy::disallowed_methods, reason = "these tests face the real world")]
 
+mod backup;
 mod cli;
 mod client;
 mod cluster;
@@ -10,6 +11,7 @@ mod frames;
 mod harness;
 mod http;
 mod moves;
+mod operations;
 mod security;
 mod startup;
 mod transfer;

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use ringkv_client::blocking::Client;
+use ringkv_client::core::Request;
 use ringkv_client::limits::VALUE_BYTES_MAX;
 use ringkv_client::{ConnectOptions, Credentials, ErrorKind, Level, TokenOptions, WriteOptions};
 
@@ -70,7 +71,7 @@ impl Secure {
     }
 }
 
-const COMMANDS: [(&str, Need); 21] = [
+const COMMANDS: [(&str, Need); 23] = [
     ("get k", Need::Read),
     ("mget k", Need::Read),
     ("scan k", Need::Read),
@@ -81,6 +82,8 @@ const COMMANDS: [(&str, Need); 21] = [
     ("incr k --table hits", Need::Write),
     ("set add k m --table tags", Need::Write),
     ("status", Need::Admin),
+    ("top --interval 1ms", Need::Admin),
+    ("slow", Need::Admin),
     ("flush", Need::Admin),
     ("compact", Need::Admin),
     ("repair", Need::Admin),
@@ -158,9 +161,12 @@ fn each_credential_allows_what_it_should_and_nothing_else() {
             let is_right = if Some(need) <= most { status / 100 == 2 } else { status == refusal };
             assert!(is_right, "{token} {request}: {status}");
         }
-        let statuses = ["GET /health", "GET /ready", "GET /nothing"]
+        let statuses = ["GET /health", "GET /ready", "GET /metrics", "GET /nothing"]
             .map(|request| secure.curl(&secure.ca, token, request));
-        assert_eq!(statuses, [200, 200, if refusal == 401 { 401 } else { 404 }]);
+        assert_eq!(
+            statuses,
+            if refusal == 401 { [200, 200, 401, 401] } else { [200, 200, 200, 404] }
+        );
     };
     std::thread::scope(|scope| credentials.map(|row| _ = scope.spawn(move || try_all(row))));
 
@@ -181,6 +187,10 @@ fn a_revoked_token_stops_working_on_open_connections_and_stays_so() {
     let all = WriteOptions { level: Some(Level::All), ..Default::default() };
     client.put_with("k", &value, all).unwrap();
     assert!(client.get("k").unwrap().unwrap().value == value);
+
+    let row = client.get("k").unwrap().unwrap().row().clone();
+    let restore = client.run_all(&[Request::Restore { table: "default", row: &row }]).remove(0);
+    assert!(restore.unwrap_err().to_string().contains("admin token"));
 
     admin.revoke_token(id).unwrap();
     let refusal = client.put("k", "late").unwrap_err();
@@ -291,6 +301,13 @@ fn a_mismatch_of_security_is_named() {
         .arg(foreign.ca.with_file_name("cluster.secret"));
     assert!(node.try_start(&mut wrong).unwrap_err().contains("secrets differ"));
     exits(0, node.join_command(member).arg("--dry-run"));
+    let path = member.dir.join("cluster.secret");
+    let secret = fs::read_to_string(&path).unwrap();
+    for slip in [format!("--secret-file={}", secret.trim()), format!("--config={}", path.display())]
+    {
+        let said = exits(1, node.command().args([slip, format!("--join={}", member.address)])).1;
+        assert!(!said.contains(secret.trim()), "{said}");
+    }
 }
 
 #[test]

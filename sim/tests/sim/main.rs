@@ -4,6 +4,7 @@ mod consistency;
 mod crdts;
 mod datacenters;
 mod deletes;
+mod diagnostics;
 mod durability;
 mod epochs;
 mod gossip;

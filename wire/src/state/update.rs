@@ -33,20 +33,16 @@ impl Update {
     /// The kind of state that it acts on in such a table. The error is for users.
     pub fn vet(&self, row: RowRef<'_>, conflicts: Conflicts) -> Result<Kind, String> {
         let is_delete = self.change == Change::Row && row.kind() == Kind::Tombstone;
-        let (kind, fits, takes) = match (conflicts, &self.change) {
-            (Conflicts::Lww, _) => (Kind::Value, false, "put and delete, with no context"),
-            (Conflicts::Siblings, change) => (
-                Kind::Siblings,
-                is_delete || *change == Change::Row && row.kind() == Kind::Value,
-                "put and delete",
-            ),
-            (Conflicts::Counter, change) => (
-                Kind::Counter,
-                is_delete || matches!(change, Change::Increment(_)),
-                "incr and delete",
-            ),
+        let kind = conflicts.kind();
+        let (fits, takes) = match (conflicts, &self.change) {
+            (Conflicts::Lww, _) => (false, "put and delete, with no context"),
+            (Conflicts::Siblings, change) => {
+                (is_delete || *change == Change::Row && row.kind() == Kind::Value, "put and delete")
+            }
+            (Conflicts::Counter, change) => {
+                (is_delete || matches!(change, Change::Increment(_)), "incr and delete")
+            }
             (Conflicts::Set, change) => (
-                Kind::Set,
                 is_delete || matches!(change, Change::Members { .. }),
                 "set add, set remove and delete",
             ),

@@ -31,14 +31,18 @@ enum Command {
     /// Run a whole cluster on this machine
     Dev(dev::Arguments),
     #[command(flatten)]
-    Client(ringkv_cli::Command),
+    Client(Box<ringkv_cli::Command>),
 }
 
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Serve(arguments) => serve::run(*arguments),
         Command::Dev(arguments) => dev::run(&arguments).map(|()| ExitCode::SUCCESS),
-        Command::Client(command) => return ringkv_cli::run(command),
+        Command::Client(command) => {
+            return ringkv_cli::run(*command, || {
+                ringkv_runtime::check_kernel().map_err(|error| error.to_string())
+            });
+        }
     };
     match outcome {
         Ok(code) => code,

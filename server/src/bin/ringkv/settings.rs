@@ -7,7 +7,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytesize::ByteSize;
 use clap::{Args, FromArgMatches, ValueEnum};
 use ringkv_engine::{Compaction, SyncMode};
-use ringkv_server::{Config, DailyWindow, Join, Listen, MEMORY_PER_SHARD_BYTES_MIN, Security};
+use ringkv_server::{
+    Config, DailyWindow, Join, Listen, MEMORY_PER_SHARD_BYTES_MIN, Secret, Security,
+};
 use ringkv_wire::limits::SHARDS_MAX;
 use ringkv_wire::{Name, Weight};
 
@@ -169,7 +171,17 @@ impl Settings {
     fn read(path: &Path) -> Result<Self> {
         let command = Self::augment_args(clap::Command::new("config")).no_binary_name(true);
         let mut flags = Vec::new();
-        for (key, value) in std::fs::read_to_string(path)?.parse::<toml::Table>()? {
+        let text = std::fs::read_to_string(path)?;
+        // The parser's own message quotes the line, which may be a secret in the wrong file.
+        let table = text.parse::<toml::Table>().map_err(|error| {
+            let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+            anyhow!(
+                "line {}: {}",
+                1 + before.filter(|&byte| byte == b'\n').count(),
+                error.message()
+            )
+        })?;
+        for (key, value) in table {
             let name = key.to_ascii_lowercase().replace('_', "-");
             let known = command.get_arguments().any(|flag| flag.get_long() == Some(&name));
             ensure!(known, "unknown key {key:?}; the keys are the flags of `ringkv serve --help`");
@@ -275,6 +287,8 @@ impl Settings {
             }
         };
         let address = address(member).map_err(|error| anyhow!("--join {member:?}: {error}"))?;
+        let is_secret = path.to_string_lossy().parse::<Secret>().is_ok();
+        ensure!(!is_secret, "--secret-file takes the path of the secret's file, not the secret");
         let read = || std::fs::read_to_string(path)?.parse().map_err(anyhow::Error::msg);
         let secret = read().with_context(|| format!("--secret-file {}", path.display()))?;
         Ok(Some(Join { address, secret, replaces: self.replace.clone() }))

@@ -21,7 +21,7 @@ use ringkv_wire::message::{NodeReport, RepairTally};
 use crate::{Config, DailyWindow};
 
 pub(super) struct Repairs {
-    interval: Duration,
+    pub(super) interval: Duration,
     window: Option<DailyWindow>,
     /// All of this node's units are to be compared, whatever has been done so far.
     has_fallen_behind: Cell<bool>,

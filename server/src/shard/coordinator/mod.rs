@@ -9,6 +9,7 @@ mod lookup;
 mod plan;
 mod quorum;
 mod read;
+mod restore;
 mod round;
 mod scan;
 mod store;
@@ -45,6 +46,9 @@ impl<E: Env> Shard<E> {
 
     #[inline]
     fn reserve(&self, bytes: usize) -> Result<Permit, Failure> {
-        self.limits.requests.try_take(bytes).ok_or_else(|| overloaded("requests are in progress"))
+        self.limits.requests.try_take(bytes).ok_or_else(|| {
+            self.meter.overloads.update(|count| count + 1);
+            overloaded("requests are in progress")
+        })
     }
 }

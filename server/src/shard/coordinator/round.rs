@@ -13,6 +13,8 @@ use ringkv_wire::Row;
 use ringkv_wire::message::{Failure, FailureKind};
 use ringkv_wire::peer::{Relay, ReplicaOperation, ReplicaRequest};
 
+use ringkv_wire::vitals::Stage;
+
 use super::Plan;
 use crate::shard::Shard;
 use crate::shard::outcome::{Callee, Caller, Inbox, Outcome};
@@ -27,6 +29,8 @@ pub(super) struct Round<'a, E: Env> {
     /// Made when the first call needs it.
     inbox: Option<Rc<Inbox>>,
     unanswered: usize,
+    /// This shard was asked to apply an update, which waits mostly for its log.
+    is_update: bool,
 }
 
 enum Local {
@@ -61,7 +65,15 @@ impl Cause {
 impl<'a, E: Env> Round<'a, E> {
     #[inline]
     pub(super) fn new(shard: &'a Rc<Shard<E>>, plan: &'a Plan<E>, body: &'a [u8]) -> Self {
-        Self { shard, plan, body, local: Local::Nothing, inbox: None, unanswered: 0 }
+        Self {
+            shard,
+            plan,
+            body,
+            local: Local::Nothing,
+            inbox: None,
+            unanswered: 0,
+            is_update: false,
+        }
     }
 
     pub(super) fn unanswered(&self) -> usize {
@@ -82,6 +94,7 @@ impl<'a, E: Env> Round<'a, E> {
             Started::Answered(outcome) => self.local = Local::Answered(member, outcome),
             Started::Committing(commit) => self.local = Local::Committing(member, commit),
             Started::NeedsDisk(work) => {
+                self.is_update = operation == ReplicaOperation::Apply;
                 let (caller, this) = (self.caller(member, operation), shard.clone());
                 let reading = async move { caller.answer(this.finish_replica(work).await) };
                 shard.env.spawn(Class::Foreground, reading);
@@ -138,6 +151,12 @@ impl<'a, E: Env> Round<'a, E> {
             return None;
         }
         let env = &self.shard.env;
+        let local_stage = match self.local {
+            Local::Answered(..) => None,
+            Local::Committing(..) => Some(Stage::LogSync),
+            Local::Nothing if self.is_update => Some(Stage::LogSync),
+            Local::Nothing => Some(Stage::DiskRead),
+        };
         let arrival = poll_fn(|cx| {
             match std::mem::replace(&mut self.local, Local::Nothing) {
                 Local::Nothing => {}
@@ -150,6 +169,11 @@ impl<'a, E: Env> Round<'a, E> {
             self.inbox.as_ref().map_or(Poll::Pending, |inbox| inbox.poll_next(cx))
         });
         let answer = env.before(deadline, arrival).await?;
+        if let Some(stage) =
+            if self.plan.local == Some(answer.0) { local_stage } else { Some(Stage::Peers) }
+        {
+            self.shard.lap(stage, answer.0);
+        }
         self.unanswered -= 1;
         Some(answer)
     }

@@ -32,7 +32,7 @@ pub(super) enum Delivery<'a> {
     New,
     /// The state that this replica has made of a client's update.
     Applied(&'a MemberIndex),
-    /// An index entry or its tombstone, which may be of any age.
+    /// An index entry, its tombstone or a restored row, which may be of any age.
     Index,
     /// A version that a read found on too few replicas.
     Found { holders: &'a [MemberIndex], needed: &'a Quorum },

@@ -46,6 +46,9 @@ impl<E: Env> Shard<E> {
         deadline: Duration,
     ) -> Result<Answer, Failure> {
         let row = owned.view();
+        if stamping == Stamping::Restored {
+            return Box::pin(self.restore(owned, deadline)).await;
+        }
         if plan.conflicts != Conflicts::Lww || row.kind().is_state() {
             let conflicts = plan.conflicts;
             return Err(invalid(format!(
@@ -64,7 +67,7 @@ impl<E: Env> Shard<E> {
             Stamping::Fresh | Stamping::Repeated => {
                 plan.needed.is_majority() && !self.env.has_bug(PlantedBug::SkipCheck)
             }
-            Stamping::Raised => false,
+            Stamping::Raised | Stamping::Restored => false,
             // Not to restamp it, but to tell the caller if it loses.
             Stamping::Caller => true,
         };
@@ -148,7 +151,7 @@ impl<E: Env> Shard<E> {
 
     /// The highest timestamp of another version at or above this row's, if there is one. It hears
     /// from as many replicas as the write needs, so one that cannot succeed is refused unsent.
-    async fn check(
+    pub(super) async fn check(
         self: &Rc<Self>,
         plan: &Plan<E>,
         row: RowRef<'_>,

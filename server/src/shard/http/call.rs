@@ -1,6 +1,7 @@
 //! What the data routes share: whom a request is about, its body, and brief retries of a refusal.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ use super::problem::Problem;
 use crate::error::unavailable;
 use crate::shard::Shard;
 use crate::shard::coordinator::Source;
+use crate::shard::meter::Subject;
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(30);
@@ -133,12 +135,13 @@ pub(super) async fn upload<E: Env>(
 /// Repeats only attempts that changed nothing.
 pub(super) async fn retrying<E: Env, T>(
     shard: &Shard<E>,
+    subject: Subject<'_>,
     deadline: Duration,
     attempt: impl AsyncFn() -> Result<T, Failure>,
 ) -> Result<T, Failure> {
     let mut pauses = RETRY_PAUSES_MS.into_iter().map(Duration::from_millis);
     loop {
-        match (attempt().await, pauses.next()) {
+        match (shard.timed(subject, shard.env.now(), pin!(attempt())).await, pauses.next()) {
             (Err(Failure { kind: FailureKind::Unavailable, .. }), Some(pause))
                 if shard.env.now() + pause < deadline =>
             {

@@ -2,6 +2,7 @@
 
 mod call;
 mod guard;
+mod metrics;
 mod parameters;
 mod problem;
 mod reads;
@@ -139,6 +140,10 @@ async fn route<E: Env>(
         Ok::<_, Problem>(call)
     };
     match (name, method) {
+        ("metrics", Method::GET) if path == name => {
+            guard::refuse_web_pages(&head.headers, on_loopback)?;
+            Box::pin(metrics::serve(shard)).await
+        }
         ("kv", Method::GET) => call(key, &["sort", "min-timestamp", "replica"])?.get().await,
         ("kv", Method::PUT) => {
             call(key, &["sort", "timestamp", "ttl", "index", "context"])?.put(body).await
@@ -161,11 +166,11 @@ async fn route<E: Env>(
             let index = percent_decode_str(index).decode_utf8_lossy().into_owned();
             Box::pin(call(term, &["limit", "cursor"])?.lookup(index)).await
         }
-        ("health" | "ready" | "scan" | "lookup", method) if method != Method::GET => {
+        ("health" | "ready" | "metrics" | "scan" | "lookup", method) if method != Method::GET => {
             Err(Problem::method_not_allowed("GET, HEAD"))
         }
         _ => Err(Problem::not_found(
-            "no such route; use /kv, /batch, /scan, /incr or /set with /{key}, /lookup/{name}/{term}, /get, /health or /ready",
+            "no such route; use /kv, /batch, /scan, /incr or /set with /{key}, /lookup/{name}/{term}, /get, /metrics, /health or /ready",
         )),
     }
 }

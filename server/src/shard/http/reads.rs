@@ -8,6 +8,7 @@ use ringkv_env::Env;
 use ringkv_wire::limits::BATCH_BYTES_MAX;
 use ringkv_wire::message::{Query, Target};
 use ringkv_wire::state::State;
+use ringkv_wire::vitals::RequestKind;
 use ringkv_wire::{KeyRef, Row, json};
 use serde_json::{Value, json};
 
@@ -15,6 +16,7 @@ use super::call::{CONTEXT_HEADER, Call, TIMEOUT, TIMESTAMP_HEADER, retrying};
 use super::problem::Problem;
 use super::{Response, respond, respond_json};
 use crate::shard::coordinator::query_bytes;
+use crate::shard::meter::Subject;
 
 const LIMIT_DEFAULT: u32 = 1000;
 const GETS_AT_ONCE: usize = 16;
@@ -26,7 +28,7 @@ impl<E: Env> Call<'_, E> {
             (KeyRef::parse_prefix(&encoded)?, self.parameters.min_timestamp.unwrap_or_default());
         let (_permit, deadline) = shard.admit(encoded.len(), TIMEOUT)?;
         let attempt = async || shard.get(&shard.plan(key, source)?, key, at_least, deadline).await;
-        Ok(retrying(shard, deadline, attempt).await?)
+        Ok(retrying(shard, Subject::row(RequestKind::Get, key), deadline, attempt).await?)
     }
 
     pub(super) async fn get(self) -> Result<Response, Problem> {
@@ -80,9 +82,10 @@ impl<E: Env> Call<'_, E> {
         let limit = self.parameters.limit.unwrap_or(LIMIT_DEFAULT);
         let query = Query { target, limit, cursor: self.parameters.cursor.clone() };
         let (_permit, deadline) = shard.admit(2 * query_bytes(&query), TIMEOUT)?;
-        let page =
-            retrying(shard, deadline, async || shard.query(key, &query, source, deadline).await)
-                .await?;
+        let page = retrying(shard, Subject::query(&query, key), deadline, async || {
+            shard.query(key, &query, source, deadline).await
+        })
+        .await?;
         let mut rows = Vec::new();
         for row in &page.rows {
             rows.push(json::from_row(row).to_string());

@@ -10,12 +10,14 @@ use ringkv_wire::json::Record;
 use ringkv_wire::limits::{BATCH_BYTES_MAX, VALUE_BYTES_MAX};
 use ringkv_wire::message::{Answer, Stamping};
 use ringkv_wire::state::{Change, Update};
+use ringkv_wire::vitals::RequestKind;
 use ringkv_wire::{Conflicts, Kind, Row, RowError, RowFields, Timestamp};
 
 use super::Response;
 use super::call::{Call, TIMEOUT, TIMESTAMP_HEADER, retrying, upload};
 use super::problem::Problem;
 use crate::error::unavailable;
+use crate::shard::meter::Subject;
 
 const SLOPPY_HEADER: &str = "ringkv-sloppy";
 
@@ -97,7 +99,8 @@ impl<E: Env> Call<'_, E> {
                     false => shard.write(&plan, &row, stamping, deadline).await,
                 }
             };
-            match retrying(shard, deadline, attempt).await? {
+            let kind = if is_update { RequestKind::Update } else { RequestKind::Write };
+            match retrying(shard, Subject::row(kind, row.view().key()), deadline, attempt).await? {
                 Answer::Done => break false,
                 Answer::Sloppy => break true,
                 // A raised stamp is not checked, so this does not go on.

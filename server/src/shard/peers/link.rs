@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_lite::future::or;
 use ringkv_env::{Core, Signal, Socket};
+use ringkv_wire::Histogram;
 use ringkv_wire::frame::FrameError;
 use ringkv_wire::limits::FRAME_BYTES_MAX;
 use ringkv_wire::message::Failure;
@@ -26,12 +27,14 @@ pub(super) struct Link<S> {
     calls: RefCell<Slab<Caller>>,
     answers: Cell<u64>,
     first_call: Signal,
+    /// One call at a time is timed: its key, and when it was made.
+    probe: Cell<Option<(usize, Duration)>>,
 }
 
 impl<S: Socket> Link<S> {
     pub(super) fn new(socket: S) -> Self {
-        let (calls, answers, first_call) = Default::default();
-        Self { socket, calls, answers, first_call }
+        let (calls, answers, first_call, probe) = Default::default();
+        Self { socket, calls, answers, first_call, probe }
     }
 
     pub(super) fn open_calls(&self) -> usize {
@@ -42,6 +45,7 @@ impl<S: Socket> Link<S> {
     #[inline]
     pub(super) fn call(
         &self,
+        core: &impl Core,
         request: ReplicaRequest,
         body: &[u8],
         caller: Caller,
@@ -51,23 +55,42 @@ impl<S: Socket> Link<S> {
         if calls.len() >= CALLS_MAX || self.socket.unsent_bytes() > bytes_max {
             return caller.answer(overloaded("requests are waiting for a peer"));
         }
-        send_frame(&self.socket, calls.insert(caller) as u64, &request, body);
+        let key = calls.insert(caller);
+        if self.probe.get().is_none() {
+            self.probe.set(Some((key, core.now())));
+        }
+        send_frame(&self.socket, key as u64, &request, body);
         if calls.len() == 1 {
             self.first_call.notify();
         }
     }
 
     /// Hands out answers until the link fails.
-    pub(super) async fn run(&self, core: &impl Core, reader: Reader) -> TransportError {
-        let Err(error) = or(self.read_answers(reader), self.watch_for_silence(core)).await;
+    pub(super) async fn run(
+        &self,
+        core: &impl Core,
+        reader: Reader,
+        times: &RefCell<Histogram>,
+    ) -> TransportError {
+        let Err(error) =
+            or(self.read_answers(core, reader, times), self.watch_for_silence(core)).await;
         error
     }
 
-    async fn read_answers(&self, mut reader: Reader) -> Result<Infallible, TransportError> {
+    async fn read_answers(
+        &self,
+        core: &impl Core,
+        mut reader: Reader,
+        times: &RefCell<Histogram>,
+    ) -> Result<Infallible, TransportError> {
         loop {
             while let Some(frame) = reader.next(FRAME_BYTES_MAX)? {
                 let outcome =
                     Outcome::decode(frame.head, frame.body).or(Err(FrameError::Invalid))?;
+                if let Some((_, start)) = self.probe.get().filter(|it| it.0 == frame.id as usize) {
+                    times.borrow_mut().record(core.now() - start);
+                    self.probe.take();
+                }
                 let caller = self.calls.borrow_mut().try_remove(frame.id as usize);
                 caller.ok_or(FrameError::Invalid)?.answer(outcome);
                 self.answers.set(self.answers.get() + 1);

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use ringkv_env::{Env, Tasks};
 use ringkv_wire::message::Health;
+use ringkv_wire::vitals::PeerVitals;
 use ringkv_wire::{Name, NodeId};
 
 use self::peer::Peer;
@@ -105,6 +106,16 @@ impl<E: Env> Routes<E> {
                 peer.health.set(health);
             }
         }
+    }
+
+    pub(super) fn peer_vitals(&self) -> Vec<PeerVitals> {
+        let others = (0..self.peers.len() as MemberIndex).filter(|&member| Some(member) != self.me);
+        let vitals = |member| PeerVitals {
+            address: self.view.member(member).address,
+            is_remote: self.is_remote(member),
+            calls: self.peer(member).call_times.borrow().clone(),
+        };
+        others.map(vitals).collect()
     }
 
     pub(super) fn link_tasks(&self) -> &Tasks {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use ringkv_env::{Class, Env};
 use ringkv_wire::message::{Failure, Health};
 use ringkv_wire::peer::ReplicaRequest;
-use ringkv_wire::{Member, Slice};
+use ringkv_wire::{Histogram, Member, Slice};
 
 use super::Dialler;
 use super::link::Link;
@@ -34,6 +34,7 @@ pub(in crate::shard) struct Peer<E: Env> {
     /// Why the last dial failed, and when the next may start.
     unreachable: RefCell<Option<(Failure, Duration)>>,
     shunned_until: Cell<Duration>,
+    pub(super) call_times: RefCell<Histogram>,
 }
 
 enum Slot<S> {
@@ -50,9 +51,18 @@ struct QueuedCall {
 
 impl<E: Env> Peer<E> {
     pub(super) fn new(dialler: Rc<Dialler<E>>, member: Member) -> Rc<Self> {
-        let (slots, unreachable, shunned_until) = Default::default();
+        let (slots, unreachable, shunned_until, call_times) = Default::default();
         let (health, shards) = (Cell::new(Health::Healthy), Cell::new(1));
-        Rc::new(Self { dialler, member, health, shards, slots, unreachable, shunned_until })
+        Rc::new(Self {
+            dialler,
+            member,
+            health,
+            shards,
+            slots,
+            unreachable,
+            shunned_until,
+            call_times,
+        })
     }
 
     pub(super) fn leads_to(&self, member: &Member) -> bool {
@@ -106,7 +116,7 @@ impl<E: Env> Peer<E> {
             tasks.spawn(env, Class::Foreground, self.clone().run_link(shard));
         }
         match slots.entry(shard).or_insert(Slot::Dialling { queued: Vec::new(), bytes: 0 }) {
-            Slot::Open(link) => link.call(request, body, caller, *link_bytes_max),
+            Slot::Open(link) => link.call(env, request, body, caller, *link_bytes_max),
             Slot::Dialling { bytes, .. } if *bytes > *link_bytes_max => {
                 caller.answer(overloaded("requests are waiting for a peer"));
             }
@@ -150,7 +160,7 @@ impl<E: Env> Peer<E> {
             self.call(slice, request, &body, caller);
         }
 
-        let cause = tasks.unless_stopped(link.run(env, reader)).await;
+        let cause = tasks.unless_stopped(link.run(env, reader, &self.call_times)).await;
         let cause = cause.unwrap_or(TransportError::Closed);
         self.slots.borrow_mut().remove(&shard);
         link.close(&unknown(format!("the link to {address} broke: {cause}")));
