@@ -30,13 +30,19 @@ fn start_of(bucket: usize) -> Duration {
 impl Histogram {
     #[inline]
     pub fn record(&mut self, time: Duration) {
+        self.add(time, 1);
+    }
+
+    /// Records `time` so many times.
+    #[inline]
+    pub fn add(&mut self, time: Duration, count: u64) {
         let nanos = time.as_nanos() as u64;
         let bucket = bucket_of((nanos / 1000).try_into().unwrap_or(u32::MAX));
         if bucket >= self.counts.len() {
             self.counts.resize(bucket + 1, 0);
         }
-        self.counts[bucket] += 1;
-        self.nanos = self.nanos.wrapping_add(nanos);
+        self.counts[bucket] += count;
+        self.nanos = self.nanos.wrapping_add(nanos.wrapping_mul(count));
     }
 
     pub fn count(&self) -> u64 {

@@ -63,7 +63,9 @@ impl Chores {
     }
 
     pub(crate) fn running(&self) -> impl Iterator<Item = &'static str> {
-        self.named().filter(|(_, chore)| chore.is_running.get()).map(|(name, _)| name)
+        // A scrub is nearly always under way, and rests nearly all of that time.
+        let counts = |chore: &Chore| chore.is_running.get() && !std::ptr::eq(chore, &self.scrub);
+        self.named().filter(move |(_, chore)| counts(chore)).map(|(name, _)| name)
     }
 
     pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {

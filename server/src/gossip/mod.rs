@@ -101,7 +101,9 @@ impl Gossip {
             heartbeats: self.members.iter().map(|known| known.heartbeat).collect(),
             clock,
             has_just_started: now < self.just_started_until,
-            you_are_behind: matches!(self.health(peer, now), Health::Down | Health::Rejoining),
+            // A joiner that this node has yet to learn of has missed nothing.
+            you_are_behind: self.place_of(peer).is_some()
+                && matches!(self.health(peer, now), Health::Down | Health::Rejoining),
         }
     }
 

@@ -282,3 +282,30 @@ fn a_cursor_outlives_a_change_of_its_partition_s_replicas() {
         assert_eq!(Vec::from_iter(rest.entries.iter().map(|it| it.sort())), [b"2", b"3"]);
     });
 }
+
+/// With one replica, a write that follows its slice's comparison has no other way to the next owner.
+#[test]
+fn a_write_that_overlooks_a_move_is_caught() {
+    let lost_writes = |is_planted| {
+        scenario(4, async move |bed| {
+            let (nodes, client) = (bed.form(3).await, bed.client());
+            client.order(alter("1")).await.unwrap();
+            settle(bed, &client).await;
+            let mut keys = fill(&client, 200, WriteOptions::default()).await;
+            if is_planted {
+                bed.world.plant(ringkv_env::PlantedBug::IgnoreNextOwners);
+            }
+            client.order(SLOW).await.unwrap();
+            client.order(Order::Drain(nodes[2].id())).await.unwrap();
+            while client.settled().await.is_err() {
+                let key = format!("during{}", keys.len());
+                keys.extend(client.put(&key, "v").await.ok().map(|_| key.clone()));
+                bed.world.sleep(10 * MILLISECOND).await;
+            }
+            let held = join_all(keys.iter().map(|key| client.get(key))).await;
+            held.into_iter().filter(|held| held.as_ref().unwrap().is_none()).count()
+        })
+    };
+    assert!(lost_writes(false).iter().all(|&lost| lost == 0));
+    assert_reached(lost_writes(true).iter().map(|&lost| lost > 0));
+}

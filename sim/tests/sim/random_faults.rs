@@ -93,11 +93,6 @@ fn a_row_stored_before_its_index_entries_is_caught() {
 }
 
 #[test]
-fn a_write_that_overlooks_a_move_is_caught() {
-    assert_caught(PlantedBug::IgnoreNextOwners);
-}
-
-#[test]
 fn a_move_that_trusts_one_source_is_caught() {
     assert_caught(PlantedBug::TrustOneSource);
 }

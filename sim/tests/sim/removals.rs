@@ -71,7 +71,8 @@ fn a_move_that_waits_for_a_dead_node_says_so_and_ends_once_it_is_removed() {
                 .any(|it| it.id == nodes[0].id() && it.is_awaited && it.report.is_none())
         );
         assert_eq!(status.cluster.member(nodes[1].id()).unwrap().ownership, Ownership::Draining);
-        client
+        // A client with an idle link to the dead node might send it there, and not know the outcome.
+        bed.client_of(&nodes[1..2])
             .call(Request::CreateTable(&ringkv_client::TableSpec::new("meanwhile")))
             .await
             .unwrap();

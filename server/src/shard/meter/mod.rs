@@ -29,6 +29,7 @@ const DELAY_PROBE_EVERY: Duration = Duration::from_millis(100);
 pub(super) struct Meter {
     running: Cell<Stopwatch>,
     times: RefCell<Times>,
+    gets_at_once: Cell<u64>,
     failures: Cell<u64>,
     pub(super) overloads: Cell<u64>,
     /// It has been asked to compare or mend rows since the last pulse.
@@ -85,7 +86,7 @@ impl<E: Env> Shard<E> {
     #[inline]
     pub(super) fn count_get_at_once(&self, key: KeyRef<'_>) {
         self.meter.hot.note(key);
-        self.meter.times.borrow_mut().requests[RequestKind::Get as usize].record(Duration::ZERO);
+        self.meter.gets_at_once.update(|count| count + 1);
     }
 
     /// Runs a request that was admitted at `start`.
@@ -209,8 +210,10 @@ impl<E: Env> Shard<E> {
 
     pub(super) fn vitals(&self) -> ShardVitals {
         let (meter, times) = (&self.meter, self.meter.times.borrow());
+        let mut requests = times.requests.clone();
+        requests[RequestKind::Get as usize].add(Duration::ZERO, meter.gets_at_once.get());
         ShardVitals {
-            requests: times.requests.clone(),
+            requests,
             stages: times.stages.clone(),
             failures: meter.failures.get(),
             overloads: meter.overloads.get(),
