@@ -25,8 +25,9 @@ use crate::view::{MemberIndex, View};
 /// How many units a node takes in at once.
 const STREAMS_MAX: usize = 8;
 const SPANS_MAX: usize = 256;
-/// Under a throttle pages are small, so that requests never wait long behind one.
-const PAGES_PER_SECOND: u64 = 1024;
+/// For each shard. Under a throttle pages are small, so that requests never wait long behind one,
+/// and few, since each takes a sync.
+const PAGES_PER_SECOND: u64 = 96;
 /// From another datacenter, where each page costs a long round trip.
 const FAR_PAGES_PER_SECOND: u64 = 64;
 const PAGE_BYTES_MIN: u64 = 1024;
@@ -198,7 +199,8 @@ impl<E: Env> Control<E> {
         let (left, shards) = (self.moves.moved.borrow().left_to_copy(unit), self.shards.count());
         let limit = view.cluster.throttle.map(|limit| limit.saturating_mul(shards.into()));
         let is_near = *view.cluster.datacenter_of(source) == self.state.get().placement.datacenter;
-        let pages_per_second = if is_near { PAGES_PER_SECOND } else { FAR_PAGES_PER_SECOND };
+        let pages_per_second =
+            if is_near { PAGES_PER_SECOND * u64::from(shards) } else { FAR_PAGES_PER_SECOND };
         let page_bytes = limit
             .map_or(u64::MAX, |limit| limit / pages_per_second)
             .clamp(PAGE_BYTES_MIN, PAGE_BYTES as u64);
