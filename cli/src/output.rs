@@ -3,9 +3,10 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use comfy_table::{Table, presets};
-use ringkv_client::{Error, ErrorKind, printable};
+use ringkv_client::{Cluster, Error, ErrorKind, TableId, printable};
 use serde_json::{Value, json};
 
 /// Why a command does not exit with 0.
@@ -116,4 +117,29 @@ pub(crate) fn report_change(is_json: bool, result: Result<(), Error>, done: Stri
         print_receipt(done);
     }
     Ok(result?)
+}
+
+pub(crate) fn table_name(cluster: &Cluster, id: TableId) -> &str {
+    cluster.table(id).map_or("(dropped)", |table| &table.spec.name)
+}
+
+pub(crate) fn millis(time: Duration) -> f64 {
+    time.as_micros() as f64 / 1000.0
+}
+
+/// A column for each of the objects' fields, in their order.
+pub(crate) fn table_of<const N: usize>(header: [&str; N], objects: &[Value]) -> String {
+    fn cell(value: &Value) -> String {
+        match value {
+            Value::Null => "-".into(),
+            Value::String(text) => text.clone(),
+            Value::Array(items) => Vec::from_iter(items.iter().map(cell)).join(", "),
+            other => other.to_string(),
+        }
+    }
+    let row = |object: &Value| {
+        let mut values = object.as_object().into_iter().flat_map(|fields| fields.values());
+        std::array::from_fn(|_| values.next().map(cell).unwrap_or_default())
+    };
+    columns(header, objects.iter().map(row))
 }

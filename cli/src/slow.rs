@@ -7,8 +7,8 @@ use ringkv_client::vitals::{RequestKind, SlowRequest};
 use serde_json::json;
 
 use crate::arguments::Connection;
-use crate::output::{Outcome, note, print_line};
-use crate::top::{look, millis, table_name, table_of};
+use crate::output::{Outcome, millis, note, print_line, table_name, table_of};
+use crate::top::look;
 
 #[derive(Debug, clap::Args)]
 pub struct Slow {

@@ -9,11 +9,11 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use ringkv_client::blocking::Client;
 use ringkv_client::vitals::{HotKey, RequestKind, ShardVitals, Vitals};
-use ringkv_client::{Cluster, Error, Histogram, NodeOutcome, TableId, printable};
+use ringkv_client::{Cluster, Error, Histogram, NodeOutcome, printable};
 use serde_json::{Value, json};
 
 use crate::arguments::{Connection, parse_duration};
-use crate::output::{Outcome, columns, print_more};
+use crate::output::{Outcome, millis, print_more, table_name, table_of};
 
 const LOOK_TIMEOUT: Duration = Duration::from_secs(2);
 const HOT_KEYS_SHOWN: usize = 5;
@@ -42,14 +42,6 @@ pub(crate) fn look(client: &Client, connection: &Connection) -> Result<Look, Err
         true => Err(nodes[0].result.clone().expect_err("all failed")),
         false => Ok(nodes),
     }
-}
-
-pub(crate) fn table_name(cluster: &Cluster, id: TableId) -> &str {
-    cluster.table(id).map_or("(dropped)", |table| &table.spec.name)
-}
-
-pub(crate) fn millis(time: Duration) -> f64 {
-    time.as_micros() as f64 / 1000.0
 }
 
 pub(crate) fn top(Top { once, interval, connection }: &Top) -> Outcome {
@@ -174,21 +166,4 @@ impl View {
         }
         parts.join("\n\n")
     }
-}
-
-/// A column for each of the objects' fields, in their order.
-pub(crate) fn table_of<const N: usize>(header: [&str; N], objects: &[Value]) -> String {
-    fn cell(value: &Value) -> String {
-        match value {
-            Value::Null => "-".into(),
-            Value::String(text) => text.clone(),
-            Value::Array(items) => Vec::from_iter(items.iter().map(cell)).join(", "),
-            other => other.to_string(),
-        }
-    }
-    let row = |object: &Value| {
-        let mut values = object.as_object().into_iter().flat_map(|fields| fields.values());
-        std::array::from_fn(|_| values.next().map(cell).unwrap_or_default())
-    };
-    columns(header, objects.iter().map(row))
 }

@@ -3,7 +3,7 @@
 //! Pages come first, since one of them spares a disk read for many keys. Rows get the rest. The
 //! cache is cut into parts so that growing a hash table or sweeping it never takes long.
 
-use std::cell::RefCell;
+use std::cell::{Ref, RefCell};
 use std::hash::Hash;
 use std::rc::Rc;
 
@@ -104,8 +104,15 @@ impl Cache {
     }
 
     #[inline]
-    pub(crate) fn row(&self, key: HashedKey<'_>) -> Option<Row> {
-        self.rows(key).borrow().get(&key.hash).filter(|row| row.view().key() == key.key).cloned()
+    pub(crate) fn row(&self, key: HashedKey<'_>) -> Option<Ref<'_, Row>> {
+        let is_its = |row: &&Row| row.view().key() == key.key;
+        Ref::filter_map(self.rows(key).borrow(), |rows| rows.get(&key.hash).filter(is_its)).ok()
+    }
+
+    /// What is most likely the key's row, which is not read and does not count as used.
+    #[inline]
+    pub(crate) fn likely_row(&self, key: HashedKey<'_>) -> Option<Ref<'_, Row>> {
+        Ref::filter_map(self.rows(key).borrow(), |rows| rows.peek(&key.hash)).ok()
     }
 
     /// Merges `row` into the cached one. If none is cached, adds it provided that `is_whole`

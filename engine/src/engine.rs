@@ -58,10 +58,19 @@ impl<E: Core + Disk> Engine<E> {
         self.shard.write(rows)
     }
 
-    /// What [`Engine::get`] would give, or `None` if that takes a disk read.
+    /// Shows `see` what [`Engine::get`] would give, unless that takes a disk read. It must not call
+    /// the engine.
     #[inline]
-    pub fn get_cached(&self, key: KeyRef<'_>) -> Option<Option<Row>> {
-        self.shard.get_cached(key)
+    pub fn get_cached<T>(&self, key: KeyRef<'_>, see: impl FnOnce(Option<&Row>) -> T) -> Option<T> {
+        let Shard { cache, gets, .. } = &*self.shard;
+        let hit = |_: &_| gets.hits.update(|count| count + 1);
+        self.shard.in_memory(cache.hashed(key), see).ok().inspect(hit)
+    }
+
+    /// Makes the writes, or the reads too, of these keys faster if they come soon.
+    #[inline]
+    pub fn warm<'a>(&self, keys: impl Iterator<Item = KeyRef<'a>>, will_read: bool) {
+        self.shard.warm(keys, will_read);
     }
 
     /// The merge of the row's committed versions, which may be a tombstone or have expired. It

@@ -27,6 +27,7 @@ mod shard;
 mod table;
 mod values;
 mod version;
+mod warm;
 
 pub use engine::{Engine, Stats};
 pub use error::Error;

@@ -6,6 +6,7 @@
 //! - A get caches its answer only if no memtable was frozen meanwhile. So that answer includes the
 //!   frozen memtable, and any row that it lacks has yet to be flushed.
 
+use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
@@ -63,6 +64,14 @@ pub(crate) fn merge(a: Option<Row>, b: Option<Row>) -> Option<Row> {
 }
 
 #[inline]
+fn merge_lent<'a>(a: Option<Cow<'a, Row>>, b: Option<&'a Row>) -> Option<Cow<'a, Row>> {
+    match (a, b.map(Cow::Borrowed)) {
+        (Some(a), Some(b)) => Some(Row::merge_lent(a, b)),
+        (a, b) => a.or(b),
+    }
+}
+
+#[inline]
 fn hidden_below(row: &Option<Row>) -> Option<Timestamp> {
     row.as_ref().map(|row| row.view().hides_below())
 }
@@ -70,8 +79,14 @@ fn hidden_below(row: &Option<Row>) -> Option<Timestamp> {
 impl<E: Host> Shard<E> {
     #[inline]
     pub(crate) fn in_memtables(&self, key: HashedKey<'_>) -> Option<Row> {
-        let frozen = self.frozen.borrow().as_ref().and_then(|frozen| frozen.rows.get(key).cloned());
-        merge(self.active.borrow().get(key).cloned(), frozen)
+        self.lend_recent(key, |row| row.map(Cow::into_owned))
+    }
+
+    #[inline]
+    fn lend_recent<T>(&self, key: HashedKey<'_>, see: impl FnOnce(Option<Cow<'_, Row>>) -> T) -> T {
+        let (active, frozen) = (self.active.borrow(), self.frozen.borrow());
+        let older = frozen.as_ref().and_then(|frozen| frozen.rows.get(key));
+        see(merge_lent(active.get(key).map(Cow::Borrowed), older))
     }
 
     /// Whether it is certain, without I/O, that all stored versions of `key` are below `timestamp`.
@@ -105,34 +120,34 @@ impl<E: Host> Shard<E> {
                 })
     }
 
+    /// Shows `see` the answer, or else gives what the memtables have toward it.
     #[inline]
-    pub(crate) fn get_cached(&self, key: KeyRef<'_>) -> Option<Option<Row>> {
-        let hit = |_: &_| self.gets.hits.update(|count| count + 1);
-        self.in_memory(self.cache.hashed(key)).ok().inspect(hit)
-    }
-
-    /// The answer, or else what the memtables have toward it.
-    #[inline]
-    fn in_memory(&self, key: HashedKey<'_>) -> Result<Option<Row>, Option<Row>> {
-        let recent = self.in_memtables(key);
-        let floor = hidden_below(&recent).unwrap_or_default();
-        if self.version.borrow().highest < Some(floor) {
-            return Ok(recent);
-        }
-        match self.cache.row(key) {
-            Some(cached) => Ok(merge(recent, Some(cached))),
-            None if self.tables_are_below(key.key, floor) => Ok(recent),
-            None => Err(recent),
-        }
+    pub(crate) fn in_memory<T>(
+        &self,
+        key: HashedKey<'_>,
+        see: impl FnOnce(Option<&Row>) -> T,
+    ) -> Result<T, Option<Row>> {
+        self.lend_recent(key, |recent| {
+            let floor = recent.as_ref().map(|row| row.view().hides_below()).unwrap_or_default();
+            if self.version.borrow().highest < Some(floor) {
+                return Ok(see(recent.as_deref()));
+            }
+            match self.cache.row(key) {
+                Some(cached) => Ok(see(merge_lent(recent, Some(&cached)).as_deref())),
+                None if self.tables_are_below(key.key, floor) => Ok(see(recent.as_deref())),
+                None => Err(recent.map(Cow::into_owned)),
+            }
+        })
     }
 
     pub(crate) async fn get(&self, key: KeyRef<'_>) -> Result<Option<Row>, Error> {
         let hashed = self.cache.hashed(key);
-        let (mut held, mut loading) = (self.in_memory(hashed), None);
+        let in_memory = || self.in_memory(hashed, |row| row.cloned());
+        let (mut held, mut loading) = (in_memory(), None);
         if held.is_err() {
             loading = self.gets.lead_or_follow(hashed.hash).await;
             if loading.is_none() {
-                held = self.in_memory(hashed);
+                held = in_memory();
             }
         }
         let recent = match held {

@@ -59,6 +59,12 @@ pub trait Core: Clone + 'static {
     /// Monotonic time since an origin that all cores of a node share.
     fn now(&self) -> Duration;
 
+    /// A cheaper [`Core::now`], which may lag by the work on a few requests. It is never earlier
+    /// than the core's last wait for I/O, or than a time that either has given.
+    fn recent(&self) -> Duration {
+        self.now()
+    }
+
     /// Microseconds since 1970 by this node's clock, which may be wrong and may jump.
     fn wall_micros(&self) -> u64;
 

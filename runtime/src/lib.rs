@@ -55,7 +55,12 @@ impl Runtime {
 impl Core for Runtime {
     #[inline]
     fn now(&self) -> Duration {
-        timers::now()
+        self.0.timers.now()
+    }
+
+    #[inline]
+    fn recent(&self) -> Duration {
+        self.0.timers.recent()
     }
 
     #[inline]

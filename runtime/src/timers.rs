@@ -10,6 +10,9 @@ use std::time::{Duration, Instant};
 
 static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
 
+/// How often one reading of the clock may serve as the recent time.
+const REUSES_MAX: u8 = 15;
+
 #[inline]
 pub(crate) fn now() -> Duration {
     ORIGIN.elapsed()
@@ -28,9 +31,25 @@ pub(crate) struct Timers {
     next_serial: Cell<u64>,
     /// The time of the last [`Timers::fire`], which spares each poll a clock read.
     fired_up_to: Cell<u64>,
+    recent: Cell<Duration>,
+    reuses_left: Cell<u8>,
 }
 
 impl Timers {
+    #[inline]
+    pub(crate) fn now(&self) -> Duration {
+        self.recent.set(now());
+        self.reuses_left.set(REUSES_MAX);
+        self.recent.get()
+    }
+
+    #[inline]
+    pub(crate) fn recent(&self) -> Duration {
+        let Some(left) = self.reuses_left.get().checked_sub(1) else { return self.now() };
+        self.reuses_left.set(left);
+        self.recent.get()
+    }
+
     /// How long until the next timer is due.
     pub(crate) fn patience(&self) -> Option<Duration> {
         let (&(deadline, _), _) = self.pending.borrow().first_key_value()?;
@@ -39,7 +58,7 @@ impl Timers {
 
     /// Wakes the timers that are due, and says whether there were any.
     pub(crate) fn fire(&self) -> bool {
-        let now = nanos(now());
+        let now = nanos(self.now());
         self.fired_up_to.set(now);
         let mut pending = self.pending.borrow_mut();
         let before = pending.len();
@@ -53,19 +72,13 @@ impl Timers {
 pub(crate) struct Sleep {
     timers: Rc<Timers>,
     deadline: u64,
-    /// Set while registered, with the waker that was registered.
-    registered: Option<(u64, Waker)>,
+    /// Set while registered.
+    serial: Option<u64>,
 }
 
 impl Sleep {
     pub(crate) fn new(timers: Rc<Timers>, deadline: Duration) -> Self {
-        Self { timers, deadline: nanos(deadline), registered: None }
-    }
-
-    fn unregister(&mut self) {
-        if let Some((serial, _)) = self.registered.take() {
-            self.timers.pending.borrow_mut().remove(&(self.deadline, serial));
-        }
+        Self { timers, deadline: nanos(deadline), serial: None }
     }
 }
 
@@ -76,18 +89,19 @@ impl Future for Sleep {
         if self.deadline <= self.timers.fired_up_to.get() {
             return Poll::Ready(());
         }
-        if !self.registered.as_ref().is_some_and(|(_, waker)| waker.will_wake(cx.waker())) {
-            self.unregister();
-            let serial = self.timers.next_serial.replace(self.timers.next_serial.get() + 1);
-            self.timers.pending.borrow_mut().insert((self.deadline, serial), cx.waker().clone());
-            self.registered = Some((serial, cx.waker().clone()));
-        }
+        let Self { timers, deadline, serial } = &mut *self;
+        let next = || timers.next_serial.replace(timers.next_serial.get() + 1);
+        (timers.pending.borrow_mut().entry((*deadline, *serial.get_or_insert_with(next))))
+            .and_modify(|waker| waker.clone_from(cx.waker()))
+            .or_insert_with(|| cx.waker().clone());
         Poll::Pending
     }
 }
 
 impl Drop for Sleep {
     fn drop(&mut self) {
-        self.unregister();
+        if let Some(serial) = self.serial {
+            self.timers.pending.borrow_mut().remove(&(self.deadline, serial));
+        }
     }
 }

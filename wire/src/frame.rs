@@ -1,9 +1,9 @@
 //! Frames: how messages are cut out of a byte stream.
 //!
-//! A frame is a header, little-endian: payload length (4), crc32c of the payload (4), crc32c of
-//! those eight bytes (4). The payload is an rkyv archive of a request id, a small typed head and
-//! an opaque body. The header has its own checksum so that a damaged length is refused at once
-//! and not waited for.
+//! A frame is a header, little-endian: payload length (4), crc32c of the payload (4), the length
+//! with every bit inverted (4). The payload is an rkyv archive of a request id, a small typed head
+//! and an opaque body. The length stands twice so that a damaged one is refused at once and not
+//! waited for.
 
 use rkyv::api::high::HighValidator;
 use rkyv::bytecheck::CheckBytes;
@@ -90,10 +90,9 @@ pub fn encode<H: Head>(out: &mut Vec<u8>, id: u64, head: &H, body: &[u8]) {
         .expect("appending to a Vec cannot fail");
 
     let (header, payload) = out[start..].split_at_mut(HEADER_BYTES);
-    header[..4].copy_from_slice(&(payload.len() as u32).to_le_bytes());
-    header[4..8].copy_from_slice(&crc32c::crc32c(payload).to_le_bytes());
-    let header_checksum = crc32c::crc32c(&header[..8]);
-    header[8..].copy_from_slice(&header_checksum.to_le_bytes());
+    let length = payload.len() as u32;
+    let words = [length, crc32c::crc32c(payload), !length];
+    header.copy_from_slice(words.map(u32::to_le_bytes).as_flattened());
 }
 
 /// Reads the frame at the front of `buffer`, whose payload may be at most `bytes_max` long.
@@ -103,7 +102,7 @@ pub fn decode<H: Head>(buffer: &[u8], bytes_max: usize) -> Result<Decoded<'_, H>
         return Ok(Decoded::Incomplete { bytes: HEADER_BYTES });
     };
     let word = |index: usize| u32::from_le_bytes(header.as_chunks().0[index]);
-    if word(2) != crc32c::crc32c(&header[..8]) {
+    if word(2) != !word(0) {
         return Err(FrameError::Corrupt);
     }
     let length = word(0) as usize;
@@ -202,8 +201,6 @@ mod tests {
                 bytes[at] = byte;
                 let payload_checksum = crc32c::crc32c(&bytes[HEADER_BYTES..]);
                 bytes[4..8].copy_from_slice(&payload_checksum.to_le_bytes());
-                let header_checksum = crc32c::crc32c(&bytes[..8]);
-                bytes[8..12].copy_from_slice(&header_checksum.to_le_bytes());
                 invalid += usize::from(decode::<Reply>(&bytes, 999) == Err(FrameError::Invalid));
             }
         }

@@ -42,7 +42,7 @@ pub enum Order {
         consistency: Option<Level>,
     },
     Abort(Move),
-    /// In bytes a second. `None` is no limit.
+    /// In bytes a second for each shard. `None` is no limit.
     Throttle(Option<u64>),
 }
 

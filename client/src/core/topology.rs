@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringkv_wire::{Cluster, Name, Ring, Table, TableId};
+use ringkv_wire::{Cluster, DEFAULT_TABLE, Name, Ring, Table, TableId};
 
 use super::node::{Health, Node};
 use super::{Core, Now};
@@ -24,8 +24,13 @@ impl Topology {
         Self { ring: Ring::new(&cluster), tables, cluster: Arc::new(cluster) }
     }
 
+    #[inline]
     pub(super) fn table(&self, name: &str) -> Option<&Table> {
-        self.cluster.table(*self.tables.get(name)?)
+        match name {
+            // It is made with the cluster, and cannot be dropped.
+            DEFAULT_TABLE => self.cluster.tables.first(),
+            _ => self.cluster.table(*self.tables.get(name)?),
+        }
     }
 }
 

@@ -30,6 +30,14 @@ struct Outcome {
     resolved: Signal,
 }
 
+impl Commit {
+    /// Whether the two are one batch, and so resolve together and alike.
+    #[inline]
+    pub fn is_with(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.0, &other.0)
+    }
+}
+
 impl Future for Commit {
     type Output = Result<(), Error>;
 

@@ -99,6 +99,13 @@ impl Memtable {
         part.find(key.hash, |slot| slot.holds(key)).map(|slot| &slot.row)
     }
 
+    /// What is most likely the key's row, which is not read.
+    #[inline]
+    pub(crate) fn likely_row(&self, key: HashedKey<'_>) -> Option<&Row> {
+        let part = &self.parts[key.part(self.parts.len())];
+        part.find(key.hash, |slot| slot.hash == key.hash).map(|slot| &slot.row)
+    }
+
     #[inline]
     pub(crate) fn insert(&mut self, key: HashedKey<'_>, row: RowRef<'_>, place: Place) {
         let slot = || Slot { row: row.to_row(), place, hash: key.hash };

@@ -56,7 +56,9 @@ fn a_record_survives_whole_or_not_at_all() {
             node.engine().write(&Vec::from_iter(rows.iter().map(Row::view))).unwrap().await
         });
         rig.run(async |node| {
-            let found = |key| node.engine().get_cached(row(key, 0, None).view().key()).unwrap();
+            let found = |key| {
+                node.engine().get_cached(row(key, 0, None).view().key(), |it| it.cloned()).unwrap()
+            };
             (0..3).filter_map(found).count()
         })
     };

@@ -224,7 +224,7 @@ impl Node {
         if floor.as_ref().is_some_and(|floor| engine.is_below(name, floor.view().timestamp())) {
             return Ok(Err(format!("key {key} is said to be below its own timestamp")));
         }
-        let cached = engine.get_cached(name);
+        let cached = engine.get_cached(name, |it| it.cloned());
         let got = engine.get(name).await?;
         assert!(cached.is_none_or(|cached| cached == got), "key {key} is cached wrongly");
 

@@ -4,20 +4,34 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use ringkv_env::{Env, Tasks};
+use ringkv_env::{Env, Permit, Tasks};
 use ringkv_wire::frame::Frame;
 use ringkv_wire::message::{Admin, Answer, Failure, Operation, Query, Reply, Request, Stamping};
 use ringkv_wire::vitals::RequestKind;
 use ringkv_wire::{KeyRef, Row, RowRef, Timestamp, encode_rows};
 
 use super::Shard;
-use super::connection::{self, Responder};
+use super::commits::Commits;
+use super::connection::{self, Keyed, Responder};
 use super::coordinator::{Plan, Source, query_bytes};
-use super::meter::Subject;
+use super::meter::{Logging, Subject};
 use crate::access::Need;
 use crate::error::{unavailable, unknown};
-use crate::mail::{self, ToControl};
+use crate::mail::{self, EngineResult, ToControl};
 use crate::transport::{Bearer, Channel};
+
+/// A write that waits for this shard's log alone.
+struct Logged {
+    id: u64,
+    timing: Option<Logging>,
+    _permit: Permit,
+}
+
+impl Keyed for Request {
+    fn is_get(&self) -> bool {
+        matches!(self.operation, Operation::Get { .. })
+    }
+}
 
 pub(super) async fn serve<E: Env>(
     shard: Rc<Shard<E>>,
@@ -25,10 +39,10 @@ pub(super) async fn serve<E: Env>(
     bearer: Bearer,
     group: Tasks,
 ) {
-    let frames = shard.limits.client_frames.clone();
+    let (frames, commits) = (shard.limits.client_frames.clone(), Commits::new(answer_logged));
     connection::serve(shard, socket, group, frames, |responder, frame| {
         let id = frame.id;
-        if let Err(failure) = start(responder, bearer, frame) {
+        if let Err(failure) = start(responder, &commits, bearer, frame) {
             reply(responder, id, failure.into(), &[]);
         }
     })
@@ -52,6 +66,7 @@ fn need_of(operation: &Operation, body: &[u8]) -> Result<Need, Failure> {
 #[inline]
 fn start<E: Env>(
     responder: &Rc<Responder<E>>,
+    commits: &Commits<E, Logged>,
     bearer: Bearer,
     frame: Frame<'_, Request>,
 ) -> Result<(), Failure> {
@@ -79,6 +94,11 @@ fn start<E: Env>(
             let row = RowRef::parse(body)?;
             let plan = shard.plan(row.key(), Source::Level(level))?;
             let (permit, deadline) = shard.admit(body.len(), timeout)?;
+            if let Some(commit) = shard.write_at_once(&plan, row, stamping) {
+                let timing = Logging::start(row.key(), deadline - timeout);
+                commits.add(responder, commit, Logged { id, timing, _permit: permit });
+                return Ok(());
+            }
             let (this, row) = (responder.clone(), row.to_row());
             responder.spawn(async move {
                 let subject = Subject::row(RequestKind::Write, row.view().key());
@@ -114,6 +134,12 @@ fn start<E: Env>(
     Ok(())
 }
 
+fn answer_logged<E: Env>(responder: &Responder<E>, write: Logged, result: &EngineResult) {
+    write.timing.inspect(|timing| responder.shard.time_logged(timing, result.is_err()));
+    let failed = |error: &_| unknown(format!("the row could not be stored: {error}")).into();
+    reply(responder, write.id, result.as_ref().map_or_else(failed, |()| Answer::Done), &[]);
+}
+
 #[inline]
 fn start_get<E: Env>(
     responder: &Rc<Responder<E>>,
@@ -126,9 +152,8 @@ fn start_get<E: Env>(
     let shard = &responder.shard;
     let key = KeyRef::parse_prefix(body)?;
     let plan: Plan<E> = shard.plan(key, source)?;
-    if let Some(row) = shard.get_at_once(&plan, key, at_least) {
+    if shard.get_at_once(&plan, key, at_least, |row| reply_with_row(responder, id, row)).is_some() {
         shard.count_get_at_once(key);
-        reply_with_row(responder, id, row);
         return Ok(());
     }
 
@@ -142,7 +167,7 @@ fn start_get<E: Env>(
             .timed(Subject::row(RequestKind::Get, key), deadline - timeout, getting)
             .await
         {
-            Ok(row) => reply_with_row(&this, id, row),
+            Ok(row) => reply_with_row(&this, id, row.as_ref()),
             Err(failure) => reply(&this, id, failure.into(), &[]),
         }
         drop(permit);
@@ -198,9 +223,9 @@ fn start_admin<E: Env>(
 }
 
 #[inline]
-fn reply_with_row<E: Env>(responder: &Responder<E>, id: u64, row: Option<Row>) {
+fn reply_with_row<E: Env>(responder: &Responder<E>, id: u64, row: Option<&Row>) {
     let answer = if row.is_some() { Answer::Found } else { Answer::Absent };
-    reply(responder, id, answer, row.as_ref().map_or(&[], |row| row.view().bytes()));
+    reply(responder, id, answer, row.map_or(&[], |row| row.view().bytes()));
 }
 
 #[inline]

@@ -4,13 +4,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ringkv_env::{Budget, Class, Env, Socket, Tasks};
+use ringkv_wire::KeyRef;
 use ringkv_wire::frame::{Frame, Head};
 use ringkv_wire::limits::{FRAME_BYTES_MAX, ROW_BYTES_MAX};
 use ringkv_wire::message::Failure;
 
 use super::Shard;
 use crate::error::{overloaded, unknown};
-use crate::transport::{Channel, Reader, TransportError, send_frame};
+use crate::transport::{Channel, Frames, Reader, TransportError, send_frame};
 
 /// No more requests are read while this much of the replies is unsent.
 const UNSENT_BYTES_MAX: usize = 1 << 20;
@@ -25,6 +26,11 @@ const FRAMES_PER_PACE: u32 = 128;
 /// With so many unfinished, a backlog is left in the socket for a turn. Started all at once, its
 /// tasks would push each other out of the CPU's caches.
 const RUNNING_MANY: usize = 128;
+
+/// The head of a frame whose body, if it has one, starts with a key.
+pub(super) trait Keyed: Head {
+    fn is_get(&self) -> bool;
+}
 
 /// A connection's sending side, shared with the tasks of its unfinished requests.
 pub(super) struct Responder<E: Env> {
@@ -66,7 +72,7 @@ impl<E: Env> Responder<E> {
 }
 
 /// Hands each frame to `handle` until the connection ends or `group` is stopped.
-pub(super) async fn serve<E: Env, H: Head>(
+pub(super) async fn serve<E: Env, H: Keyed>(
     shard: Rc<Shard<E>>,
     socket: Channel<E>,
     group: Tasks,
@@ -88,7 +94,7 @@ pub(super) async fn serve<E: Env, H: Head>(
     socket.abort();
 }
 
-async fn read_frames<E: Env, H: Head>(
+async fn read_frames<E: Env, H: Keyed>(
     responder: &Rc<Responder<E>>,
     frames: &Budget,
     handle: impl Fn(&Rc<Responder<E>>, Frame<'_, H>),
@@ -97,7 +103,13 @@ async fn read_frames<E: Env, H: Head>(
     let mut reader = Reader::default();
     let mut started = 0_u32;
     loop {
-        while let Some(frame) = reader.next(FRAME_BYTES_MAX)? {
+        let mut few = Frames::<H>::new();
+        let is_dry = reader.next_few(FRAME_BYTES_MAX, &mut few)?;
+        if few.len() > 1 {
+            let keys = few.iter().filter_map(|frame| KeyRef::parse_prefix(frame.body).ok());
+            responder.shard.engine.warm(keys, few.iter().any(|frame| frame.head.is_get()));
+        }
+        for frame in few.drain(..) {
             handle(responder, frame);
             if socket.unsent_bytes() > UNSENT_BYTES_MAX {
                 let drained =
@@ -113,6 +125,10 @@ async fn read_frames<E: Env, H: Head>(
             }
         }
 
+        drop(few);
+        if !is_dry {
+            continue;
+        }
         if reader.is_empty() {
             reader.fill(socket).await?;
             continue;

@@ -6,6 +6,7 @@
 //! answers the control core. `meter` times it all.
 
 mod clients;
+mod commits;
 mod connection;
 mod coordinator;
 mod duties;

@@ -49,14 +49,14 @@ impl DiskWork {
     }
 }
 
-pub(super) fn committed(result: EngineResult) -> Outcome {
-    result.map_or_else(|error| unknown(error.to_string()).into(), |()| Outcome::Stored)
+pub(super) fn committed(result: &EngineResult) -> Outcome {
+    result.as_ref().map_or_else(|error| unknown(error.to_string()).into(), |()| Outcome::Stored)
 }
 
-fn answer_with(operation: ReplicaOperation, held: Option<Row>) -> Outcome {
+fn answer_with(operation: ReplicaOperation, held: Option<&Row>) -> Outcome {
     match (operation, held) {
         (_, None) => Outcome::Nothing,
-        (Read, Some(row)) => Outcome::Row(row),
+        (Read, Some(row)) => Outcome::Row(row.clone()),
         (Check(proposed), Some(row)) if row.view().timestamp() < proposed => Outcome::Nothing,
         (_, Some(row)) => Outcome::Digest(row.view().digest()),
     }
@@ -85,7 +85,7 @@ impl<E: Env> Shard<E> {
             }
             Check(proposed) if self.engine.is_below(key, proposed) => Some(Outcome::Nothing),
             Read | Digest | Check(_) => {
-                self.engine.get_cached(key).map(|held| answer_with(operation, held))
+                self.engine.get_cached(key, |held| answer_with(operation, held))
             }
             Floor => {
                 let timestamp = self.purge_floor(key.table());
@@ -105,7 +105,7 @@ impl<E: Env> Shard<E> {
     }
 
     #[inline]
-    fn start_write(
+    pub(super) fn start_write(
         &self,
         operation: ReplicaOperation,
         row: RowRef<'_>,
@@ -173,7 +173,7 @@ impl<E: Env> Shard<E> {
                     .unwrap_or_else(Outcome::from);
             }
             CheckBatch => Box::pin(self.check_batch_here(&body)).await,
-            _ => self.read_here(key).await.map(|held| answer_with(operation, held)),
+            _ => self.read_here(key).await.map(|held| answer_with(operation, held.as_ref())),
         };
         // The slice may have been released while it was read.
         self.may_serve(placement_epoch, key).and(outcome).unwrap_or_else(Outcome::from)
@@ -196,7 +196,7 @@ impl<E: Env> Shard<E> {
             }
             self.env.pace().await;
         }
-        Ok(answer_with(Digest, highest))
+        Ok(answer_with(Digest, highest.as_ref()))
     }
 
     /// A span that goes on into the next shard is read only up to there.

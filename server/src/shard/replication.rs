@@ -10,15 +10,23 @@ use ringkv_wire::peer::{Relay, ReplicaOperation, ReplicaReply, ReplicaRequest};
 use ringkv_wire::{NodeId, Row, RowRef};
 
 use super::Shard;
-use super::connection::{self, Responder};
+use super::commits::Commits;
+use super::connection::{self, Keyed, Responder};
 use super::outcome::{Inbox, Outcome};
 use super::replica::{Started, committed};
 use crate::error::misrouted;
 use crate::transport::Channel;
 
+impl Keyed for ReplicaRequest {
+    fn is_get(&self) -> bool {
+        matches!(self.operation, ReplicaOperation::Read | ReplicaOperation::Digest)
+    }
+}
+
 pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: Channel<E>, group: Tasks) {
     let frames = shard.limits.peer_frames.clone();
     let kept = Kept::default();
+    let commits = Commits::new(|responder, id, result| reply(responder, id, committed(result)));
     connection::serve(
         shard,
         socket,
@@ -32,7 +40,7 @@ pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: Channel<E>, group
                 }
                 Relay::To(node) => return pass_on(responder, frame, node, &kept),
             }
-            handle(responder, frame);
+            handle(responder, &commits, frame);
         },
     )
     .await;
@@ -66,15 +74,18 @@ fn pass_on<E: Env>(
     responder.spawn(async move { reply(&this, id, inbox.next().await) });
 }
 
-fn handle<E: Env>(responder: &Rc<Responder<E>>, frame: Frame<'_, ReplicaRequest>) {
-    let (id, this) = ((frame.id, frame.head.operation), responder.clone());
+fn handle<E: Env>(
+    responder: &Rc<Responder<E>>,
+    commits: &Commits<E, (u64, ReplicaOperation)>,
+    frame: Frame<'_, ReplicaRequest>,
+) {
+    let id = (frame.id, frame.head.operation);
     responder.shard.note_request();
     match responder.shard.start_replica(frame.head, frame.body) {
         Started::Answered(outcome) => reply(responder, id, outcome),
-        Started::Committing(commit) => {
-            responder.spawn(async move { reply(&this, id, committed(commit.await)) });
-        }
+        Started::Committing(commit) => commits.add(responder, commit, id),
         Started::NeedsDisk(work) => {
+            let this = responder.clone();
             responder.spawn_in(work.class(), async move {
                 reply(&this, id, this.shard.clone().finish_replica(work).await)
             });

@@ -15,7 +15,7 @@ use ringkv_wire::limits::FRAME_BYTES_MAX;
 
 pub(crate) use self::channel::{Channel, Detached};
 pub(crate) use self::handshake::{Admitted, Identity, Port, admit, dial_client, dial_peer, refuse};
-pub(crate) use self::reader::Reader;
+pub(crate) use self::reader::{Frames, Reader};
 pub(crate) use self::secret::Bearer;
 pub use self::secret::Secret;
 

@@ -4,7 +4,11 @@ use ringkv_env::Socket;
 use ringkv_wire::frame::{self, Decoded, Frame, FrameError, Head};
 use ringkv_wire::handshake::{HandshakeError, decode_opening};
 
+use smallvec::SmallVec;
+
 use super::TransportError;
+
+pub(crate) type Frames<'a, H> = SmallVec<[Frame<'a, H>; 32]>;
 
 #[derive(Default)]
 pub(crate) struct Reader {
@@ -22,6 +26,32 @@ impl Reader {
         bytes_max: usize,
     ) -> Result<Option<Frame<'_, H>>, FrameError> {
         self.take(|bytes| frame::decode(bytes, bytes_max))
+    }
+
+    /// Adds some of the next frames. Says whether it is time to [`Reader::fill`] after them.
+    #[inline]
+    pub(crate) fn next_few<'a, H: Head>(
+        &'a mut self,
+        bytes_max: usize,
+        frames: &mut Frames<'a, H>,
+    ) -> Result<bool, FrameError> {
+        let Self { buffer, consumed, wanted } = self;
+        while frames.len() < frames.inline_size() {
+            match frame::decode(&buffer[*consumed..], bytes_max) {
+                Ok(Decoded::Complete { frame, bytes }) => {
+                    *consumed += bytes;
+                    frames.push(frame);
+                }
+                Ok(Decoded::Incomplete { bytes }) => {
+                    *wanted = bytes;
+                    return Ok(true);
+                }
+                Err(error) if frames.is_empty() => return Err(error),
+                // The next call meets it again, once the frames before it have been served.
+                Err(_) => break,
+            }
+        }
+        Ok(false)
     }
 
     /// As [`Reader::next`], for the first frame of a connection.

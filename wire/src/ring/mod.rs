@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
+use std::sync::OnceLock;
 
 use smallvec::SmallVec;
 
@@ -9,6 +10,9 @@ use crate::{Cluster, Member, Name, Ownership, Replication, Slice, Token};
 
 /// A preference list: indexes into [`Cluster::members`], first choice first.
 pub type Replicas = SmallVec<[u16; 8]>;
+
+/// Lists of up to the default length are worked out once.
+const REMEMBERED: usize = 3;
 
 #[derive(Clone, Debug)]
 pub struct Ring {
@@ -22,6 +26,8 @@ struct Circle {
     tokens: Vec<Token>,
     /// The member at each of those positions.
     owners: Vec<u16>,
+    /// The start of the list from each of those positions, and from past the last.
+    lists: Vec<OnceLock<[u16; REMEMBERED]>>,
     owner_count: usize,
     /// By member: a number for its rack.
     racks: Vec<u16>,
@@ -128,12 +134,11 @@ impl Circle {
             }));
         }
         points.sort_unstable();
+        let lists = vec![OnceLock::new(); points.len() + 1];
         let (tokens, owners) = points.into_iter().map(|(token, _, owner)| (token, owner)).unzip();
-        Self { tokens, owners, owner_count: rounds.iter().sum(), racks, rounds }
+        Self { tokens, owners, lists, owner_count: rounds.iter().sum(), racks, rounds }
     }
 
-    /// Clockwise from the slice's first token: the first node of each rack, then the second of each,
-    /// and so on, up to `count`.
     #[inline]
     fn replicas(&self, slice: Slice, count: u8) -> Replicas {
         let count = usize::from(count).min(self.owner_count);
@@ -141,6 +146,19 @@ impl Circle {
             1 => 0,
             _ => self.tokens.partition_point(|&token| token < slice.first_token()),
         };
+        if count > REMEMBERED {
+            return self.walk(start, count);
+        }
+        let [first, second, third] = *self.lists[start].get_or_init(|| {
+            let list = self.walk(start, REMEMBERED.min(self.owner_count));
+            std::array::from_fn(|at| list.get(at).copied().unwrap_or_default())
+        });
+        Replicas::from_buf_and_len([first, second, third, 0, 0, 0, 0, 0], count)
+    }
+
+    /// Clockwise from a position: the first node of each rack, then the second of each, and so on,
+    /// up to `count`.
+    fn walk(&self, start: usize, count: usize) -> Replicas {
         let (before, after) = self.owners.split_at(start);
         let mut replicas = Replicas::new();
         let rack = |member: &u16| self.racks[usize::from(*member)];

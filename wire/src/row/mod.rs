@@ -8,6 +8,8 @@ mod key;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 
 pub use self::batch::{decode_rows, encode_rows};
@@ -333,13 +335,19 @@ impl Row {
     /// Combines two versions of one key. It is commutative, associative and idempotent.
     #[inline]
     pub fn merge(self, other: Self) -> Self {
-        if self.view().kind().is_state()
-            && self != other
-            && let Some(merged) = State::merge_rows(&self, &other)
+        Self::merge_lent(Cow::Owned(self), Cow::Owned(other)).into_owned()
+    }
+
+    /// As [`Row::merge`]. A version that simply wins is not cloned.
+    #[inline]
+    pub fn merge_lent<'a>(one: Cow<'a, Self>, other: Cow<'a, Self>) -> Cow<'a, Self> {
+        if one.view().kind().is_state()
+            && one != other
+            && let Some(merged) = State::merge_rows(&one, &other)
         {
-            return merged;
+            return Cow::Owned(merged);
         }
-        if other.view().wins_over(self.view()) { other } else { self }
+        if other.view().wins_over(one.view()) { other } else { one }
     }
 }
 

@@ -64,7 +64,7 @@ impl<E: Env> Shard<E> {
         deadline: Duration,
     ) -> Result<Answers, Failure> {
         // With no replica to spare there is nothing to choose or to time.
-        let start = (needed.lacking(0) < plan.replicas.len()).then(|| self.env.now());
+        let start = (needed.lacking(0) < plan.replicas.len()).then(|| self.env.recent());
         let mut spares =
             start.map_or_else(|| plan.replicas.clone(), |now| self.best_first(plan, now));
         let (mut round, mut answers, mut cause) =
@@ -116,7 +116,7 @@ impl<E: Env> Shard<E> {
         }
 
         if let Some(start) = start {
-            let now = self.env.now();
+            let now = self.env.recent();
             self.pace.record(now - start);
             if hedge_at.is_none() {
                 plan.members_in(chosen & !answered)

@@ -41,7 +41,7 @@ impl<E: Env> Shard<E> {
         bytes: usize,
         timeout: Duration,
     ) -> Result<(Permit, Duration), Failure> {
-        Ok((self.reserve(REQUEST_BYTES + bytes)?, self.env.now() + timeout))
+        Ok((self.reserve(REQUEST_BYTES + bytes)?, self.env.recent() + timeout))
     }
 
     #[inline]

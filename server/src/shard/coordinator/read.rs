@@ -58,19 +58,26 @@ fn judge(answers: &Answers) -> Option<Verdict> {
 }
 
 #[inline]
-fn timestamp_of(row: &Option<Row>) -> Timestamp {
-    row.as_ref().map(|row| row.view().timestamp()).unwrap_or_default()
+fn timestamp_of(row: Option<&Row>) -> Timestamp {
+    row.map(|row| row.view().timestamp()).unwrap_or_default()
+}
+
+/// The lowest expiry marks a state of which nothing is left, whatever the time.
+#[inline]
+fn expires(row: &Row) -> bool {
+    row.view().expiry() > Some(Timestamp(1))
 }
 
 impl<E: Env> Shard<E> {
-    /// The answer to a get that needs only this shard's memory, with no task and no clock read.
+    /// Answers a get that needs only this shard's memory, with no task, no clock read and no copy.
     #[inline]
     pub(in crate::shard) fn get_at_once(
         &self,
         plan: &Plan<E>,
         key: KeyRef<'_>,
         at_least: Timestamp,
-    ) -> Option<Option<Row>> {
+        answer: impl FnOnce(Option<&Row>),
+    ) -> Option<()> {
         let local = plan
             .local
             .filter(|&me| plan.needed.is_met(plan.seat(me)) && plan.conflicts == Conflicts::Lww)?;
@@ -78,8 +85,11 @@ impl<E: Env> Shard<E> {
             return None;
         }
         self.may_serve(plan.cluster().placement_epoch, key).ok()?;
-        let held = self.engine.get_cached(key).filter(|held| timestamp_of(held) >= at_least)?;
-        self.if_live(held).ok()
+        self.engine.get_cached(key, |held| {
+            let now = self.time_to_judge(held.is_some_and(expires)).ok()?;
+            let live = held.filter(|row| row.view().is_live(now));
+            (timestamp_of(held) >= at_least).then(|| answer(live))
+        })?
     }
 
     /// Asks one more replica at a time, until it has a version at or above `at_least`.
@@ -102,7 +112,7 @@ impl<E: Env> Shard<E> {
                 let held = self.read(plan, key, needed, deadline).await?;
                 let may_be_purged =
                     || needed.is_majority() && at_least < self.open_from(key.table());
-                if timestamp_of(&held) >= at_least || held.is_none() && may_be_purged() {
+                if timestamp_of(held.as_ref()) >= at_least || held.is_none() && may_be_purged() {
                     return self.if_live(held);
                 }
                 wider = Some(needed.one_more().ok_or_else(|| {
@@ -115,15 +125,19 @@ impl<E: Env> Shard<E> {
         .await
     }
 
+    /// A row that never expires is served whatever the state of the clock.
+    #[inline]
+    fn time_to_judge(&self, expires: bool) -> Result<Timestamp, Failure> {
+        if expires { self.trusted_time() } else { Ok(Timestamp(1)) }
+    }
+
     /// What a reader may see of it.
     #[inline]
     pub(super) fn if_live(&self, row: Option<Row>) -> Result<Option<Row>, Failure> {
         let Some(row) = row else { return Ok(None) };
         let siblings = (row.view().kind() == Kind::Siblings).then(|| State::of(&row)).flatten();
         let siblings = siblings.filter(|state| state.items().any(|item| item.expiry.is_some()));
-        // The lowest expiry marks a state of which nothing is left, whatever the time.
-        let expires = siblings.is_some() || row.view().expiry() > Some(Timestamp(1));
-        let now = if expires { self.trusted_time()? } else { Timestamp(1) };
+        let now = self.time_to_judge(siblings.is_some() || expires(&row))?;
         if !row.view().is_live(now) {
             return Ok(None);
         }

@@ -162,7 +162,7 @@ impl<'a, E: Env> Round<'a, E> {
                 Local::Nothing => {}
                 Local::Answered(member, outcome) => return Poll::Ready((member, outcome)),
                 Local::Committing(member, mut commit) => match Pin::new(&mut commit).poll(cx) {
-                    Poll::Ready(result) => return Poll::Ready((member, committed(result))),
+                    Poll::Ready(result) => return Poll::Ready((member, committed(&result))),
                     Poll::Pending => self.local = Local::Committing(member, commit),
                 },
             }

@@ -150,7 +150,8 @@ impl<E: Env> Shard<E> {
                 break;
             }
             let has_spares = tally.avoided | tally.relayed != 0 || !stand_ins.is_empty();
-            let until = if has_spares { deadline.min(self.env.now() + patience) } else { deadline };
+            let until =
+                if has_spares { deadline.min(self.env.recent() + patience) } else { deadline };
             let Some((member, outcome)) = round.next(until).await else {
                 (tally.likely, tally.holds_likely) = (0, 0);
                 let late = plan

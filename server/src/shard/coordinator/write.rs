@@ -10,6 +10,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use ringkv_engine::Commit;
 use ringkv_env::{Env, PlantedBug};
 use ringkv_wire::message::{Answer, Failure, FailureKind, Stamping};
 use ringkv_wire::peer::ReplicaOperation;
@@ -22,8 +23,35 @@ use crate::error::invalid;
 use crate::index::entries_of;
 use crate::shard::Shard;
 use crate::shard::outcome::Outcome;
+use crate::shard::replica::Started;
 
 impl<E: Env> Shard<E> {
+    /// Where this shard is the only replica, a plain write that passes every step with no wait
+    /// needs no task. Gives `None`, with nothing stored, for any other.
+    #[inline]
+    pub(in crate::shard) fn write_at_once(
+        &self,
+        plan: &Plan<E>,
+        row: RowRef<'_>,
+        stamping: Stamping,
+    ) -> Option<Commit> {
+        let is_plain = plan.local.is_some()
+            && plan.replicas.len() == 1
+            && plan.conflicts == Conflicts::Lww
+            && !plan.is_sloppy
+            && stamping == Stamping::Fresh
+            && matches!(row.kind(), Kind::Value | Kind::Tombstone)
+            && !row.has_terms();
+        let passes = is_plain
+            && matches!(self.clock_objection(row.timestamp(), stamping), Ok(None))
+            && self.may_serve(plan.cluster().placement_epoch, row.key()).is_ok()
+            && self.engine.is_below(row.key(), row.timestamp());
+        match passes.then(|| self.start_write(ReplicaOperation::Write, row)) {
+            Some(Ok(Started::Committing(commit))) => Some(commit),
+            _ => None,
+        }
+    }
+
     pub(in crate::shard) async fn write(
         self: &Rc<Self>,
         plan: &Plan<E>,

@@ -15,11 +15,14 @@ use ringkv_env::Env;
 use ringkv_wire::message::{Failure, Query, Target};
 use ringkv_wire::vitals::{KEY_BYTES_SHOWN, RequestKind, ShardVitals, SlowRequest, Stage};
 use ringkv_wire::{Histogram, KeyRef, Timestamp};
+use smallvec::SmallVec;
 
 use self::hot::HotKeys;
 use super::Shard;
 use crate::view::MemberIndex;
 
+/// Off only in the build that `scripts/bench metrics` compares with.
+const IS_ON: bool = !cfg!(feature = "unmetered");
 const SLOWEST_MAX: usize = 16;
 /// The slowest requests are of the last one to two of these.
 const SLOW_WINDOW: Duration = Duration::from_secs(30);
@@ -82,11 +85,34 @@ impl<'a> Subject<'a> {
     }
 }
 
+/// Stands in for the stopwatch of a write that has no task.
+pub(super) struct Logging {
+    key: SmallVec<[u8; 48]>,
+    start: Duration,
+}
+
+impl Logging {
+    #[inline]
+    pub(super) fn start(key: KeyRef<'_>, start: Duration) -> Option<Self> {
+        IS_ON.then(|| Self { key: SmallVec::from_slice(key.bytes()), start })
+    }
+}
+
 impl<E: Env> Shard<E> {
     #[inline]
+    pub(super) fn time_logged(&self, Logging { key, start }: &Logging, has_failed: bool) {
+        let key = KeyRef::parse_prefix(key).expect("it was parsed before");
+        let mut watch = Stopwatch::start(*start);
+        watch.lap(Stage::LogSync, self.env.recent());
+        self.record(Subject::row(RequestKind::Write, key), &watch, has_failed);
+    }
+
+    #[inline]
     pub(super) fn count_get_at_once(&self, key: KeyRef<'_>) {
-        self.meter.hot.note(key);
-        self.meter.gets_at_once.update(|count| count + 1);
+        if IS_ON {
+            self.meter.hot.note(key);
+            self.meter.gets_at_once.update(|count| count + 1);
+        }
     }
 
     /// Runs a request that was admitted at `start`.
@@ -97,10 +123,11 @@ impl<E: Env> Shard<E> {
         start: Duration,
         mut request: Pin<&mut impl Future<Output = Result<T, Failure>>>,
     ) -> Result<T, Failure> {
-        let running = &self.meter.running;
-        let mut watch =
-            Stopwatch { lap_start: (start.as_nanos() as u64).max(1), ..Stopwatch::default() };
-        watch.lap(Stage::Queue, self.env.now());
+        if !IS_ON {
+            return request.await;
+        }
+        let (running, mut watch) = (&self.meter.running, Stopwatch::start(start));
+        watch.lap(Stage::Queue, self.env.recent());
         let result = poll_fn(|cx| {
             running.set(watch);
             let polled = request.as_mut().poll(cx);
@@ -110,8 +137,7 @@ impl<E: Env> Shard<E> {
         .await;
         if result.is_err() {
             // It gave up on replicas that never answered.
-            watch.lap(Stage::Peers, self.env.now());
-            self.meter.failures.update(|count| count + 1);
+            watch.lap(Stage::Peers, self.env.recent());
         }
         self.record(subject, &watch, result.is_err());
         result
@@ -122,7 +148,7 @@ impl<E: Env> Shard<E> {
     pub(super) fn lap(&self, stage: Stage, member: MemberIndex) {
         let mut watch = self.meter.running.get();
         if watch.lap_start != 0 {
-            let nanos = watch.lap(stage, self.env.now());
+            let nanos = watch.lap(stage, self.env.recent());
             if stage == Stage::Peers {
                 watch.laggard = watch.laggard.max((nanos, member));
             }
@@ -130,6 +156,7 @@ impl<E: Env> Shard<E> {
         }
     }
 
+    #[inline]
     fn record(&self, subject: Subject<'_>, watch: &Stopwatch, has_failed: bool) {
         let (meter, took) = (&self.meter, Duration::from_nanos(watch.stages.iter().sum()));
         let Times { requests, stages, .. } = &mut *meter.times.borrow_mut();
@@ -137,6 +164,7 @@ impl<E: Env> Shard<E> {
         for (times, nanos) in stages.iter_mut().zip(watch.stages).filter(|(_, nanos)| *nanos > 0) {
             times.record(Duration::from_nanos(nanos));
         }
+        meter.failures.update(|count| count + u64::from(has_failed));
         if subject.has_own_key {
             meter.hot.note(subject.key);
         }
@@ -229,6 +257,11 @@ impl<E: Env> Shard<E> {
 }
 
 impl Stopwatch {
+    #[inline]
+    fn start(now: Duration) -> Self {
+        Self { lap_start: (now.as_nanos() as u64).max(1), ..Self::default() }
+    }
+
     #[inline]
     fn lap(&mut self, stage: Stage, now: Duration) -> u64 {
         let nanos = (now.as_nanos() as u64).saturating_sub(self.lap_start);
