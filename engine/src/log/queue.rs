@@ -16,6 +16,8 @@ use crate::shard::Shard;
 use crate::{Error, Host};
 
 const RECORD_BYTES_MAX: usize = 4 * BATCH_BYTES_MAX;
+/// So many writes are worth a sync of their own while an earlier batch is still with the disk.
+const RIPE_WRITES: usize = 24;
 const IDLE_BUFFERS_MAX: usize = 8;
 
 /// Resolves to `Ok` once a write is synced and readable. After an error the write may or may not
@@ -62,6 +64,7 @@ pub(super) struct Receipt {
 pub(super) struct Batch {
     pub buffer: AlignedBuf,
     pub highest: Timestamp,
+    writes: usize,
     pub receipt: Receipt,
 }
 
@@ -73,6 +76,12 @@ pub(super) struct Queue {
     /// Batches are resolved in order, so this one stands for all.
     pub newest: Option<Commit>,
     idle_buffers: Vec<AlignedBuf>,
+}
+
+impl Queue {
+    pub(super) fn has_ripe_batch(&self) -> bool {
+        self.batches.len() > 1 || self.batches.front().is_some_and(|it| it.writes >= RIPE_WRITES)
+    }
 }
 
 impl<E: Host> Shard<E> {
@@ -99,7 +108,12 @@ impl<E: Host> Shard<E> {
             buffer.resize(HEADER_BYTES);
             let receipt = Receipt { outcome: Rc::default(), record_bytes: 0 };
             queue.newest = Some(Commit(receipt.outcome.clone()));
-            queue.batches.push_back(Batch { buffer, highest: Timestamp::default(), receipt });
+            queue.batches.push_back(Batch {
+                buffer,
+                highest: Timestamp::default(),
+                writes: 0,
+                receipt,
+            });
             self.log.wake.notify();
         }
         queue.unresolved_bytes += bytes;
@@ -110,6 +124,10 @@ impl<E: Host> Shard<E> {
             batch.buffer.extend_from_slice(&(row.bytes().len() as u32).to_le_bytes());
             batch.buffer.extend_from_slice(row.bytes());
             batch.highest = batch.highest.max(row.timestamp());
+        }
+        batch.writes += 1;
+        if batch.writes == RIPE_WRITES {
+            self.log.wake.notify();
         }
         Ok(Commit(batch.receipt.outcome.clone()))
     }

@@ -1,7 +1,7 @@
 //! The task that owns the open segment.
 //!
 //! 1. Between bursts it ends full segments and freezes full memtables.
-//! 2. A burst writes the oldest batch, and with it any later ones that are already full.
+//! 2. A burst writes the oldest batch, and with it any later ones that are full or hold many writes.
 //! 3. Batches are applied and resolved in order. A failure ends the segment, and fails every batch
 //!    behind it that was already sent, since replay stops at the first gap.
 
@@ -235,7 +235,7 @@ impl<'a, E: Host> Writer<'a, E> {
     }
 
     fn may_send_another(&self) -> bool {
-        self.batches() > 1
+        self.shard.log.queue.borrow().has_ripe_batch()
             && self.delay < DELAY_MIN
             && !self.is_segment_spent()
             && !self.is_memtable_full()

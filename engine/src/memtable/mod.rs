@@ -54,6 +54,12 @@ pub(crate) struct Memtable {
     pub small_bytes: u64,
 }
 
+/// States stay in the tables, where compaction can merge them.
+#[inline]
+fn is_large(row: RowRef<'_>, large_row_bytes: usize) -> bool {
+    row.bytes().len() - row.key().bytes().len() >= large_row_bytes && !row.kind().is_state()
+}
+
 impl Memtable {
     pub(crate) fn new(options: &Options) -> Self {
         let parts = options.memtable_bytes.div_ceil(PART_BYTES).max(2);
@@ -70,9 +76,7 @@ impl Memtable {
 
     #[inline]
     pub(crate) fn is_large(&self, row: RowRef<'_>) -> bool {
-        // States stay in the tables, where compaction can merge them.
-        row.bytes().len() - row.key().bytes().len() >= self.large_row_bytes
-            && !row.kind().is_state()
+        is_large(row, self.large_row_bytes)
     }
 
     /// Gives the segment's index, for the places of its rows.
@@ -108,11 +112,12 @@ impl Memtable {
 
     #[inline]
     pub(crate) fn insert(&mut self, key: HashedKey<'_>, row: RowRef<'_>, place: Place) {
-        let slot = || Slot { row: row.to_row(), place, hash: key.hash };
+        let large_row_bytes = self.large_row_bytes;
+        let weigh = |row: RowRef<'_>| (row.bytes().len(), is_large(row, large_row_bytes));
         let part = key.part(self.parts.len());
         match self.parts[part].entry(key.hash, |slot| slot.holds(key), |slot| slot.hash) {
             Entry::Vacant(vacant) => {
-                vacant.insert(slot());
+                vacant.insert(Slot { row: row.to_row(), place, hash: key.hash });
                 self.order.get_mut().note(key.key);
                 self.memory_bytes += Order::bytes_for(key.key);
             }
@@ -120,24 +125,25 @@ impl Memtable {
                 let old = held.get().row.clone();
                 let merged = old.clone().merge(row.to_row());
                 held.get_mut().row = merged.clone();
-                self.account(old.view(), place, -1);
-                return self.account(merged.view(), place, 1);
+                self.account(weigh(old.view()), place, -1);
+                return self.account(weigh(merged.view()), place, 1);
             }
             Entry::Occupied(mut held) if row.wins_over(held.get().row.view()) => {
-                let old = std::mem::replace(held.get_mut(), slot());
-                self.account(old.row.view(), old.place, -1);
+                let slot = held.get_mut();
+                let old = (weigh(slot.row.view()), std::mem::replace(&mut slot.place, place));
+                slot.row.assign(row);
+                self.account(old.0, old.1, -1);
             }
             Entry::Occupied(_) => return,
         }
-        self.account(row, place, 1);
+        self.account(weigh(row), place, 1);
     }
 
     #[inline]
-    fn account(&mut self, row: RowRef<'_>, place: Place, sign: isize) {
-        let bytes = row.bytes().len();
+    fn account(&mut self, (bytes, is_large): (usize, bool), place: Place, sign: isize) {
         let memory = (allocated(bytes) + ROW_OVERHEAD_BYTES) as isize;
         self.memory_bytes = self.memory_bytes.strict_add_signed(sign * memory);
-        let total = if self.is_large(row) {
+        let total = if is_large {
             &mut self.segments[place.segment as usize].large_bytes
         } else {
             &mut self.small_bytes

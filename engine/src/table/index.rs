@@ -63,16 +63,17 @@ impl Index {
     /// `is_before` settles the bounds that are keys of that very token.
     #[inline]
     fn seek_by(&self, token: Token, is_before: impl Fn(KeyRef<'_>) -> bool) -> usize {
-        let (mut low, mut high) = (0, self.len());
+        let mut low = self.seek_token(token);
+        if self.tokens.get(low) != Some(&token) {
+            return low;
+        }
+        let mut high = self.tokens.partition_point(|&bound| bound <= token);
         while low < high {
             let middle = low.midpoint(high);
-            let is_before = match self.tokens[middle].cmp(&token) {
-                std::cmp::Ordering::Equal => {
-                    KeyRef::parse_prefix(self.key(middle)).is_ok_and(&is_before)
-                }
-                order => order.is_lt(),
-            };
-            if is_before { low = middle + 1 } else { high = middle }
+            match KeyRef::parse_prefix(self.key(middle)).is_ok_and(&is_before) {
+                true => low = middle + 1,
+                false => high = middle,
+            }
         }
         low
     }

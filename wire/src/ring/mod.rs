@@ -22,8 +22,8 @@ pub struct Ring {
 /// One datacenter's nodes.
 #[derive(Clone, Debug)]
 struct Circle {
-    /// The virtual nodes' positions, ascending.
-    tokens: Vec<Token>,
+    /// The slices in which the virtual nodes stand, ascending.
+    slices: Vec<Slice>,
     /// The member at each of those positions.
     owners: Vec<u16>,
     /// The start of the list from each of those positions, and from past the last.
@@ -95,8 +95,8 @@ impl Ring {
 
     /// Cuts the slices into runs that share their preference lists in all of `rings`.
     pub fn arcs(rings: &[&Self]) -> Vec<RangeInclusive<Slice>> {
-        let tokens = rings.iter().flat_map(|ring| &ring.datacenters).flat_map(|it| &it.1.tokens);
-        let mut ends = Vec::from_iter(tokens.map(|token| token.slice()).chain([Slice(u16::MAX)]));
+        let slices = rings.iter().flat_map(|ring| &ring.datacenters).flat_map(|it| &it.1.slices);
+        let mut ends = Vec::from_iter(slices.copied().chain([Slice(u16::MAX)]));
         ends.sort();
         ends.dedup();
         let mut next = 0;
@@ -135,8 +135,9 @@ impl Circle {
         }
         points.sort_unstable();
         let lists = vec![OnceLock::new(); points.len() + 1];
-        let (tokens, owners) = points.into_iter().map(|(token, _, owner)| (token, owner)).unzip();
-        Self { tokens, owners, lists, owner_count: rounds.iter().sum(), racks, rounds }
+        let (slices, owners) =
+            points.into_iter().map(|(token, _, owner)| (token.slice(), owner)).unzip();
+        Self { slices, owners, lists, owner_count: rounds.iter().sum(), racks, rounds }
     }
 
     #[inline]
@@ -144,7 +145,7 @@ impl Circle {
         let count = usize::from(count).min(self.owner_count);
         let start = match self.owner_count {
             1 => 0,
-            _ => self.tokens.partition_point(|&token| token < slice.first_token()),
+            _ => self.slices.partition_point(|&other| other < slice),
         };
         if count > REMEMBERED {
             return self.walk(start, count);

@@ -108,8 +108,16 @@ pub struct RowFields<'a> {
 pub struct RowRef<'a>(&'a [u8]);
 
 /// An owned [`RowRef`], cheap to clone.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Eq)]
 pub struct Row(Bytes);
+
+impl PartialEq for Row {
+    /// A row is mostly compared with a clone of itself, which need not be read.
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq::<[u8]>(&*self.0, &*other.0) || self.0 == other.0
+    }
+}
 
 /// Tells two versions of one row apart without their contents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
@@ -317,6 +325,18 @@ impl Row {
 
     pub fn into_bytes(self) -> Bytes {
         self.0
+    }
+
+    /// Becomes a copy of `row`, in the same memory if that is as long and is not shared.
+    #[inline]
+    pub fn assign(&mut self, row: RowRef<'_>) {
+        self.0 = match std::mem::take(&mut self.0).try_into_mut() {
+            Ok(mut bytes) if bytes.len() == row.0.len() => {
+                bytes.copy_from_slice(row.0);
+                bytes.freeze()
+            }
+            _ => Bytes::copy_from_slice(row.0),
+        };
     }
 
     /// The same row under another timestamp and expiry.
