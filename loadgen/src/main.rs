@@ -2,14 +2,16 @@
 //!
 //! A run is a series of `stage`s. The `runner` moves a stage's requests through a protocol
 //! `driver` and the `sockets`, on one thread. The `checker` judges each answer by its `value` and
-//! the `history` of writes, and the `report` adds it all up.
+//! the `history` of writes, and the `report` adds it all up, for `publish` to draw.
 
 mod checker;
 mod driver;
+mod freezes;
 mod history;
 mod layout;
 mod mix;
 mod options;
+mod publish;
 mod report;
 mod runner;
 mod sockets;
@@ -24,11 +26,12 @@ use std::process::ExitCode;
 use clap::Parser;
 use ringkv_client::printable;
 
-use crate::driver::{Driver, Native, Redis};
-use crate::options::{Options, Target};
+use crate::driver::{Driver, Http, Native, Pipelined, Resp};
+use crate::freezes::Watch;
+use crate::options::{Command, CommandLine, Options, Rate, Target};
 use crate::report::{Report, Summary};
-use crate::runner::Runner;
-use crate::stage::Stage;
+use crate::runner::{Observers, Runner};
+use crate::stage::{Pace, Stage};
 use crate::trace::Trace;
 
 #[global_allocator]
@@ -50,13 +53,19 @@ enum Error {
         "io_uring is not available ({0}); it needs Linux 6.1 or later, kernel.io_uring_disabled=0, and in a container a seccomp profile that allows it"
     )]
     NoRing(io::Error),
+    #[error("cannot write {path:?}: {cause}")]
+    Write { path: PathBuf, cause: io::Error },
     #[error(transparent)]
     Io(#[from] io::Error),
 }
 
 fn main() -> ExitCode {
-    let options = Options::parse();
-    ExitCode::from(run(&options).unwrap_or_else(|error| {
+    let CommandLine { command, options } = CommandLine::parse();
+    let outcome = match command {
+        Some(Command::Compare(compare)) => publish::compare(&compare).map(|()| 0),
+        None => run(&options.expect("without a command, --target is required")),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| {
         eprintln!("ringkv-loadgen: {}", printable(&error.to_string()));
         if matches!(error, Error::Invalid(_)) { EXIT_INVALID } else { EXIT_INCOMPLETE }
     }))
@@ -64,6 +73,7 @@ fn main() -> ExitCode {
 
 fn run(options: &Options) -> Result<u8, Error> {
     options.validate().map_err(Error::Invalid)?;
+    options.report.as_deref().map_or(Ok(()), publish::prepare)?;
     let report = match &options.target {
         Target::Ringkv(seeds) => {
             let credentials = ringkv_client::Credentials::load(
@@ -75,13 +85,21 @@ fn run(options: &Options) -> Result<u8, Error> {
                 Native::new(seeds.clone(), credentials.clone(), lane, options)
             })
         }
-        Target::Redis(address) => run_stages(options, |_| Redis::new(*address, options.timeout)),
+        &Target::Http(address) => {
+            run_stages(options, |_| Pipelined::new(Http::new(address), address, options.timeout))
+        }
+        &Target::Redis(address) => run_stages(options, |_| {
+            Pipelined::new(Resp::new(options.wait_aof), address, options.timeout)
+        }),
     }?;
 
     if options.json {
-        writeln!(io::stdout(), "{}", serde_json::to_string(&report).map_err(io::Error::from)?)?;
+        writeln!(io::stdout(), "{}", report.to_json())?;
     } else {
         write!(io::stdout(), "{report}")?;
+    }
+    if let Some(directory) = &options.report {
+        publish::report(directory, options, &report)?;
     }
     Ok(if report.found_bad_data() {
         EXIT_BAD_DATA
@@ -100,15 +118,45 @@ fn run_stages<D: Driver>(options: &Options, driver: impl Fn(u64) -> D) -> Result
     let trace = options.trace.as_ref().map(create).transpose()?;
     let first_error = |summary: &Summary| summary.first_errors.first().cloned().unwrap_or_default();
 
-    let probe = runner.run(Stage::probe(options), None)?;
+    let untimed = |runner: &mut Runner<D>, mut stage| runner.run(&mut stage, Observers::default());
+
+    let probe = untimed(&mut runner, Stage::probe(options))?;
     if probe.errors > 0 {
         return Err(Error::Unreachable(first_error(&probe)));
     }
-    let preload = options.preload.then(|| runner.run(Stage::preload(options), None)).transpose()?;
+    let preload =
+        options.preload.then(|| untimed(&mut runner, Stage::preload(options))).transpose()?;
     if let Some(summary @ Summary { keys_left: Some(keys_left @ 1..), .. }) = &preload {
         return Err(Error::Preload { keys_left: *keys_left, cause: first_error(summary) });
     }
-    let timed = runner.run(Stage::timed(options), trace)?;
-    let verify = options.verify.then(|| runner.run(Stage::verify(options), None)).transpose()?;
-    Ok(Report::new(timed, preload, verify))
+    let steps = run_steps(&mut runner, options, trace)?;
+    let verify =
+        options.verify.then(|| untimed(&mut runner, Stage::verify(options))).transpose()?;
+    Ok(Report::new(steps, preload, verify))
+}
+
+/// The steps share one sequence of requests, so that none finds its keys cached by the last.
+fn run_steps<D: Driver>(
+    runner: &mut Runner<D>,
+    options: &Options,
+    mut trace: Option<Trace>,
+) -> io::Result<Vec<Summary>> {
+    let watch = (options.freezes || options.report.is_some()).then(|| Watch::start(runner.clock));
+    let (mut stage, mut steps, mut peak) = (Stage::timed(options), Vec::new(), 0.0);
+    for step in options.steps() {
+        let rate = match step {
+            Rate::Peak => None,
+            Rate::PerSecond(rate) => Some(rate),
+            Rate::ShareOfPeak(share) => Some(f64::max(share * peak, 1.0) as u64),
+        };
+        stage.pace = Pace::new(options, rate);
+        let observers = Observers { trace: trace.as_mut(), watch: watch.as_ref() };
+        let summary = runner.run(&mut stage, observers)?;
+        if step == Rate::Peak {
+            peak = summary.ops_per_second;
+        }
+        steps.push(summary);
+    }
+    trace.map_or(Ok(()), Trace::finish)?;
+    Ok(steps)
 }

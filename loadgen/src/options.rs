@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use clap::{Parser, ValueEnum, value_parser};
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use ringkv_client::Level;
 use ringkv_client::limits::VALUE_BYTES_MAX;
 use ringkv_client::system::resolve;
@@ -15,6 +15,8 @@ use crate::value::VALUE_BYTES_MIN;
 pub(crate) const KEYS_MAX: u64 = 1_000_000_000;
 const CONNECTIONS_MAX: i64 = 10_000;
 const RATE_MAX: u64 = 100_000_000;
+const REPORT_SHARES: [f64; 5] = [0.1, 0.25, 0.5, 0.75, 0.9];
+const PERCENT_MAX: f64 = 1000.0;
 const IN_FLIGHT_MAX: u64 = 1 << 20;
 const IN_FLIGHT_BYTES_MAX: u64 = 2 << 30;
 const DURATION_MAX: Duration = Duration::from_hours(30 * 24);
@@ -24,9 +26,40 @@ const DURATION_MAX: Duration = Duration::from_hours(30 * 24);
 /// It overwrites the keys key:000000000000 and up. Exit status: 0 done, 1 wrong values or lost
 /// writes, 2 invalid options, 3 the target could not be reached, preloaded or verified.
 #[derive(Debug, Parser)]
-#[command(name = "ringkv-loadgen", version)]
+#[command(name = "ringkv-loadgen", version, args_conflicts_with_subcommands = true)]
+#[command(arg_required_else_help = true)]
+pub(crate) struct CommandLine {
+    #[command(subcommand)]
+    pub(crate) command: Option<Command>,
+    #[command(flatten)]
+    pub(crate) options: Option<Options>,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Draw the saved runs of several systems in the same two plots
+    Compare(Compare),
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Compare {
+    /// A directory that --report wrote, or its latency.hlog. Runs of one name are pooled
+    #[arg(required = true, value_name = "NAME=RUN", value_parser = named_run)]
+    pub(crate) runs: Vec<(String, PathBuf)>,
+    /// Where to write the plots
+    #[arg(long, value_name = "DIR")]
+    pub(crate) into: PathBuf,
+    /// The step to show by percentile [default: the first of the first run]
+    #[arg(long, value_name = "PER_SECOND")]
+    pub(crate) rate: Option<u64>,
+    /// The heading of the plots
+    #[arg(long, value_name = "TEXT")]
+    pub(crate) title: Option<String>,
+}
+
+#[derive(Debug, Args)]
 pub(crate) struct Options {
-    /// ringkv://ADDR[,ADDR] or redis://ADDR
+    /// ringkv://ADDR[,ADDR], http://ADDR (ringkv's HTTP port) or redis://ADDR
     #[arg(long, value_parser = target)]
     pub(crate) target: Target,
     /// A file with the token for a secure cluster [default: the token in RINGKV_TOKEN]
@@ -70,30 +103,43 @@ pub(crate) struct Options {
     /// Aim the timed run's reads at keys that are never written
     #[arg(long)]
     pub(crate) absent: bool,
-    /// Run open-loop at this rate, and time each request from when it was due
-    #[arg(long, value_name = "PER_SECOND", value_parser = value_parser!(u64).range(1..=RATE_MAX))]
-    pub(crate) rate: Option<u64>,
+    /// Run open-loop at each of these rates in turn, as 5000,10000 or as 50%,90% of the peak, and
+    /// time each request from when it was due [with --report: 10%,25%,50%,75%,90%]
+    #[arg(long, value_name = "PER_SECOND", value_delimiter = ',', value_parser = rate)]
+    pub(crate) rate: Vec<Rate>,
     /// Connections to the server; for ringkv, to each shard of each node
     #[arg(long, default_value_t = 4, value_parser = value_parser!(u32).range(1..=CONNECTIONS_MAX))]
     pub(crate) connections: u32,
     /// Without --rate, connections x pipeline requests are kept in flight
     #[arg(long, default_value_t = 16, value_parser = value_parser!(u32).range(1..))]
     pub(crate) pipeline: u32,
-    /// The length of the timed run; 0s leaves only --preload and --verify
+    /// The length of the timed run, or of each of its steps; 0s leaves only --preload and --verify
     #[arg(long, default_value = "30s", value_parser = duration)]
     pub(crate) duration: Duration,
     /// How long a request may take
     #[arg(long, default_value = "5s", value_parser = duration)]
     pub(crate) timeout: Duration,
-    /// A level as `ringkv put` takes it (ringkv only) [default: the table's own]
+    /// A level as `ringkv put` takes it (not for redis://) [default: the table's own]
     #[arg(long, value_name = "LEVEL")]
     pub(crate) consistency: Option<Level>,
+    /// Follow each batch of writes with WAITAOF 1 REPLICAS, and time them to its reply (redis:// only)
+    #[arg(long, value_name = "REPLICAS")]
+    pub(crate) wait_aof: Option<u8>,
     /// Decides the sequence of keys, reads and writes
     #[arg(long, default_value_t = 0)]
     pub(crate) seed: u64,
     /// Write each timed request's start, latency and success to this CSV file
     #[arg(long, value_name = "FILE")]
     pub(crate) trace: Option<PathBuf>,
+    /// Also give the latency of the requests that overlap no freeze of this machine
+    #[arg(long)]
+    pub(crate) freezes: bool,
+    /// Write a page, latency plots and the raw histograms to this directory. Implies --freezes
+    #[arg(long, value_name = "DIR")]
+    pub(crate) report: Option<PathBuf>,
+    /// The heading of that page and its plots
+    #[arg(long, value_name = "TEXT", requires = "report")]
+    pub(crate) title: Option<String>,
     /// Print one JSON object
     #[arg(long)]
     pub(crate) json: bool,
@@ -102,7 +148,17 @@ pub(crate) struct Options {
 #[derive(Clone, Debug)]
 pub(crate) enum Target {
     Ringkv(Vec<SocketAddr>),
+    Http(SocketAddr),
     Redis(SocketAddr),
+}
+
+/// The pace of one step of the timed run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Rate {
+    /// A closed loop.
+    Peak,
+    PerSecond(u64),
+    ShareOfPeak(f64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -150,6 +206,19 @@ impl Options {
         }
     }
 
+    /// The steps of the timed run. The peak is measured before any share of it is offered.
+    pub(crate) fn steps(&self) -> Vec<Rate> {
+        let mut steps = self.rate.clone();
+        if steps.is_empty() && self.report.is_some() {
+            steps.extend(REPORT_SHARES.map(Rate::ShareOfPeak));
+        }
+        let first = steps.iter().find(|step| !matches!(step, Rate::PerSecond(_)));
+        if steps.is_empty() || matches!(first, Some(Rate::ShareOfPeak(_))) {
+            steps.insert(0, Rate::Peak);
+        }
+        steps
+    }
+
     /// Checks what depends on more than one option.
     pub(crate) fn validate(&self) -> Result<(), String> {
         let in_flight = u64::from(self.connections) * u64::from(self.pipeline);
@@ -162,13 +231,16 @@ impl Options {
         if matches!(self.target, Target::Redis(_)) && self.consistency.is_some() {
             return Err("--consistency means nothing to a redis:// target; leave it out".into());
         }
-        if matches!(
-            (&self.target, self.workload),
-            (Target::Redis(_), Workload::Ledger | Workload::YcsbE)
-        ) {
-            return Err(
-                "this workload needs sorted partitions, which a redis:// target lacks".into()
-            );
+        if !matches!(self.target, Target::Redis(_)) && self.wait_aof.is_some() {
+            return Err("--wait-aof is for a redis:// target; use --consistency".into());
+        }
+        if !matches!(self.target, Target::Ringkv(_))
+            && matches!(self.workload, Workload::Ledger | Workload::YcsbE)
+        {
+            return Err("this workload scans partitions, which needs a ringkv:// target".into());
+        }
+        if self.report.is_some() && self.duration.is_zero() {
+            return Err("--report needs a timed run; give a --duration above zero".into());
         }
         if self.timeout.is_zero() {
             return Err("--timeout must be above zero".into());
@@ -179,15 +251,40 @@ impl Options {
 
 fn target(text: &str) -> Result<Target, String> {
     let addresses = |list| resolve(list).map_err(|error| error.to_string());
+    // `localhost` often lists ::1 first, where servers do not listen by default.
+    let first = |one| {
+        let first = addresses(one)?.into_iter().min_by_key(SocketAddr::is_ipv6);
+        first.ok_or_else(|| "the host has no address".to_owned())
+    };
     match text.split_once("://") {
         Some(("ringkv", list)) => addresses(list).map(Target::Ringkv),
-        // `localhost` often lists ::1 first, where servers do not listen by default.
-        Some(("redis", one)) if !one.contains(',') => {
-            let first = addresses(one)?.into_iter().min_by_key(SocketAddr::is_ipv6);
-            first.map(Target::Redis).ok_or_else(|| "the host has no address".into())
+        Some(("http", one)) if !one.contains(',') => {
+            first(one.trim_end_matches('/')).map(Target::Http)
         }
-        _ => Err("use ringkv://HOST:PORT[,HOST:PORT] or redis://HOST:PORT".into()),
+        Some(("redis", one)) if !one.contains(',') => first(one).map(Target::Redis),
+        _ => {
+            Err("use ringkv://HOST:PORT[,HOST:PORT], http://HOST:PORT or redis://HOST:PORT".into())
+        }
     }
+}
+
+fn rate(text: &str) -> Result<Rate, String> {
+    let rate = match text.strip_suffix('%') {
+        None if text == "peak" => Some(Rate::Peak),
+        None => text.parse().ok().filter(|it| (1..=RATE_MAX).contains(it)).map(Rate::PerSecond),
+        Some(number) => {
+            let percent = number.parse::<f64>().ok().filter(|&it| it > 0.0 && it <= PERCENT_MAX);
+            percent.map(|percent| Rate::ShareOfPeak(percent / 100.0))
+        }
+    };
+    rate.ok_or_else(|| {
+        format!("use 1 to {RATE_MAX} a second, a share of the peak such as 50%, or peak")
+    })
+}
+
+fn named_run(text: &str) -> Result<(String, PathBuf), String> {
+    let (name, path) = text.split_once('=').ok_or("name the run, as in before=reports/monday")?;
+    Ok((name.into(), path.into()))
 }
 
 fn value_size(text: &str) -> Result<usize, String> {

@@ -14,6 +14,7 @@ use ringkv_client::system::Clocks;
 use crate::Error;
 use crate::checker::{Checker, Kind, Ticket};
 use crate::driver::{Action, Answer, Driver};
+use crate::freezes::Watch;
 use crate::history::History;
 use crate::layout::Layout;
 use crate::mix::Request;
@@ -47,17 +48,24 @@ struct Load {
     rests_until: Duration,
 }
 
+/// Those that are told of each request of a stage.
+#[derive(Default)]
+pub(crate) struct Observers<'a> {
+    pub(crate) trace: Option<&'a mut Trace>,
+    pub(crate) watch: Option<&'a Watch>,
+}
+
 /// A stage under way.
-struct Progress {
-    stage: Stage,
+struct Progress<'a> {
+    stage: &'a mut Stage,
     start: Duration,
     tally: Tally,
-    trace: Option<Trace>,
+    observers: Observers<'a>,
     in_flight: usize,
 }
 
 pub(crate) struct Runner<D: Driver> {
-    clock: Clocks,
+    pub(crate) clock: Clocks,
     lanes: Vec<Lane<D>>,
     /// Where an open loop's next request goes.
     next_lane: usize,
@@ -67,7 +75,7 @@ pub(crate) struct Runner<D: Driver> {
     timer: Duration,
 }
 
-impl Progress {
+impl Progress<'_> {
     fn elapsed(&self, now: Now) -> Duration {
         now.monotonic - self.start
     }
@@ -82,10 +90,19 @@ impl Progress {
         let elapsed = self.elapsed(now);
         move |ticket, answer| {
             let finding = checker.end(ticket, answer);
-            self.tally.record(elapsed, ticket, finding);
+            let in_freeze = self
+                .observers
+                .watch
+                .map(|watch| watch.touched(self.start + ticket.due, now.monotonic));
+            self.tally.record(elapsed, ticket, finding, in_freeze);
             self.stage.note_end(elapsed, ticket, finding.is_error());
-            if let Some(trace) = &mut self.trace {
-                trace.record(now.wall, elapsed - ticket.due, !finding.is_error());
+            if let Some(trace) = &mut self.observers.trace {
+                trace.record(
+                    now.wall,
+                    elapsed - ticket.due,
+                    !finding.is_error(),
+                    in_freeze == Some(true),
+                );
             }
             self.in_flight -= 1;
             load.in_flight -= 1;
@@ -115,9 +132,15 @@ impl<D: Driver> Runner<D> {
     }
 
     /// Returns once every request that the stage started has ended.
-    pub(crate) fn run(&mut self, stage: Stage, trace: Option<Trace>) -> io::Result<Summary> {
-        let (tally, start) = (Tally::new(), self.clock.now().monotonic);
-        let mut progress = Progress { stage, start, tally, trace, in_flight: 0 };
+    pub(crate) fn run<'a>(
+        &mut self,
+        stage: &'a mut Stage,
+        observers: Observers<'a>,
+    ) -> io::Result<Summary> {
+        // Freezes from before the stage are not its own.
+        observers.watch.map(Watch::take);
+        let (tally, start) = (Tally::default(), self.clock.now().monotonic);
+        let mut progress = Progress { stage, start, tally, observers, in_flight: 0 };
         self.timer = start;
         loop {
             let now = self.clock.now();
@@ -130,8 +153,8 @@ impl<D: Driver> Runner<D> {
             let next_due = self.start_due(now, &mut progress)?;
             let elapsed = progress.elapsed(now);
             if progress.in_flight == 0 && progress.stage.is_spent(elapsed) {
-                progress.trace.map_or(Ok(()), Trace::finish)?;
-                return Ok(progress.tally.finish(&progress.stage, elapsed));
+                let freezes = progress.observers.watch.map(Watch::take);
+                return Ok(progress.tally.finish(progress.stage, elapsed, freezes));
             }
 
             let end = progress.stage.length().filter(|&end| end > elapsed);

@@ -87,27 +87,14 @@ impl Stage {
             patience: options.timeout * STALLED_TIMEOUTS_MAX,
             last_success: Duration::ZERO,
         };
-        let pace = Pace::Closed { pipeline: options.pipeline as usize };
-        Self { level, pace, source: Source::Pass(pass) }
+        Self { level, pace: Pace::new(options, None), source: Source::Pass(pass) }
     }
 
+    /// It starts as a closed loop.
     pub(crate) fn timed(options: &Options) -> Self {
-        let closed = Pace::Closed { pipeline: options.pipeline as usize };
-        let pace = options.rate.map_or(closed, |rate| {
-            let total = (options.duration.as_nanos() * u128::from(rate)).div_ceil(NANOS_PER_SECOND);
-            let in_flight_max =
-                OPEN_IN_FLIGHT_MAX.min(OPEN_IN_FLIGHT_BYTES_MAX / options.value_size);
-            Pace::Open(Schedule {
-                rate,
-                issued: 0,
-                total: total as u64,
-                over: false,
-                in_flight_max,
-            })
-        });
         Self {
             level: options.consistency,
-            pace,
+            pace: Pace::new(options, None),
             source: Source::Mix { mix: Mix::new(options), end: options.duration },
         }
     }
@@ -179,6 +166,23 @@ impl Stage {
     }
 }
 
+impl Pace {
+    /// For one step of the timed run.
+    pub(crate) fn new(options: &Options, rate: Option<u64>) -> Self {
+        let Some(rate) = rate else { return Self::Closed { pipeline: options.pipeline as usize } };
+        let total = (options.duration.as_nanos() * u128::from(rate)).div_ceil(NANOS_PER_SECOND);
+        let in_flight_max = OPEN_IN_FLIGHT_MAX.min(OPEN_IN_FLIGHT_BYTES_MAX / options.value_size);
+        Self::Open(Schedule { rate, issued: 0, total: total as u64, over: false, in_flight_max })
+    }
+
+    pub(crate) fn rate(&self) -> Option<u64> {
+        match self {
+            Self::Open(schedule) => Some(schedule.rate),
+            Self::Closed { .. } => None,
+        }
+    }
+}
+
 impl Schedule {
     pub(crate) fn next_due(&self) -> Option<Duration> {
         let (seconds, part) = (self.issued / self.rate, self.issued % self.rate);
@@ -203,18 +207,20 @@ mod tests {
     use clap::Parser;
 
     use super::*;
+    use crate::options::CommandLine;
 
-    fn timed(flags: &str) -> Stage {
+    fn options(flags: &str) -> Options {
         let command = format!("loadgen --target redis://127.0.0.1:1 {flags}");
-        Stage::timed(&Options::parse_from(command.split(' ')))
+        CommandLine::parse_from(command.split(' ')).options.unwrap()
     }
 
     #[test]
     fn the_mix_has_its_share_of_writes_and_zipf_has_hot_keys() {
         // With exponent 0.99, the first of 100 ranks has 18.9% of the weight.
         for (distribution, hottest) in [("uniform", 1000..1200), ("zipf", 18_000..20_000)] {
-            let mut stage =
-                timed(&format!("--keys 100 --reads 0.75 --distribution {distribution}"));
+            let mut stage = Stage::timed(&options(&format!(
+                "--keys 100 --reads 0.75 --distribution {distribution}"
+            )));
             let (mut counts, mut writes) = ([0; 100], 0);
             for _ in 0..100_000 {
                 let request = stage.next_request();
@@ -232,7 +238,9 @@ mod tests {
 
     #[test]
     fn late_requests_keep_the_times_they_were_due() {
-        let Pace::Open(mut schedule) = timed("--rate 4 --duration 1100ms").pace else { panic!() };
+        let Pace::Open(mut schedule) = Pace::new(&options("--duration 1100ms"), Some(4)) else {
+            panic!()
+        };
         let mut due_by = |millis| -> Vec<_> {
             let take = || schedule.take_due(Duration::from_millis(millis));
             std::iter::from_fn(take).map(|due| due.as_millis()).collect()

@@ -144,13 +144,13 @@ class Tail:
             window.append(time.time())
 
         progress(f"healing: p99 {name}")
-        flags = [f"--rate={self.site.options.rate}", f"--trace={log}"]
-        with trace.watching_for_freezes() as freezes:
-            result = self.load.run(self.nodes, self.seconds + 2, *flags, meanwhile=meanwhile)
-        during = [it for it in trace.requests(log, ok=True) if window[0] <= it[0] <= window[1]]
-        clear = trace.outside(during, freezes)
+        flags = [f"--rate={self.site.options.rate}", f"--trace={log}", "--freezes"]
+        result = self.load.run(self.nodes, self.seconds + 2, *flags, meanwhile=meanwhile)
+        spans, freezes = [(window[0], window[1])], result["freezes"]["count"]
+        during = trace.due_within(trace.requests(log, ok=True), spans)
+        clear = trace.due_within(trace.requests(log, ok=True, outside_freezes=True), spans)
         p99s = [trace.percentile_ms(during, 99), trace.percentile_ms(clear, 99)]
-        figures = [window[1] - window[0], trace.percentile_ms(during, 50), *p99s, len(freezes)]
+        figures = [window[1] - window[0], trace.percentile_ms(during, 50), *p99s, freezes]
         self.rows.append([name, *map(figure, figures)])
         self.report.runs[name] = result
         self.report.none(f"{name}: errors and wrong answers", faults([result], "misses"))
@@ -228,7 +228,7 @@ def run(site: Site) -> Report:
         f"requests due during the disturbance. The nodes have `--memory {MEMORY_MIB}MiB` "
         f"and {TAIL_ROWS:,} rows, of which {TAIL_KEYS:,} are the blobs. The replay is of all the "
         "blobs, from the node's start on. `ringkv repair` is run again and again.",
-        "A freeze is a time of over 3 ms in which a real-time process that sleeps for 1 ms did not "
+        "A freeze is a time of over 3 ms in which a real-time thread that sleeps for 1 ms did not "
         "run. The last p99 leaves out the requests that overlap one.",
     ]
     report = Report("Finding failures and healing", method, versions(site.options, ()))

@@ -87,11 +87,9 @@ class Tour:
         self.load.preload(self.nodes)
         self.nodes[0].settle()
         log = self.site.directory / "trace.csv"
-        flags = [f"--rate={TOUR_RATE}", f"--trace={log}", "--verify"]
-        with trace.watching_for_freezes() as freezes:
-            result = self.load.run(
-                self.nodes[:1], 3 + STEPS * STEP_SECONDS, *flags, meanwhile=self.travel
-            )
+        flags = [f"--rate={TOUR_RATE}", f"--trace={log}", "--freezes", "--verify"]
+        seconds = 3 + STEPS * STEP_SECONDS
+        result = self.load.run(self.nodes[:1], seconds, *flags, meanwhile=self.travel)
         self.report.runs["tour"] = result
         unread = result["verify"]["misses"] + result["verify"]["keys_left"]
         self.report.none(
@@ -99,10 +97,10 @@ class Tour:
             faults([result], "misses", "lost_writes") + unread,
         )
         requests = trace.requests(log, ok=True)
+        outside_freezes = trace.requests(log, ok=True, outside_freezes=True)
 
         def p99s(windows: list[trace.Window]) -> tuple[float, float]:
-            due = [it for it in requests if any(start <= it[0] <= end for start, end in windows)]
-            clear = trace.outside(due, freezes)
+            due, clear = (trace.due_within(it, windows) for it in (requests, outside_freezes))
             return trace.percentile_ms(due, 99), trace.percentile_ms(clear, 99)
 
         rows = []
@@ -173,7 +171,7 @@ def run(site: Site) -> Report:
         "default, and nodes have `--memory 128MiB`, so that most gets go to the disk.",
         "A step lasts until every node has deleted what it gave up. Its calm figure is for "
         f"the last {CALM_SECONDS} s of the {STEP_SECONDS} s from its start. A freeze is a "
-        "time of over 3 ms in which a real-time process that sleeps for 1 ms did not run.",
+        "time of over 3 ms in which a real-time thread that sleeps for 1 ms did not run.",
         "The unthrottled join has no load beside it, and is timed from the start of the process "
         "until it is ready. What it moved includes the comparison that follows the copy. A fair "
         "share is three quarters of the encoded rows. Figures are the mean of two clusters.",

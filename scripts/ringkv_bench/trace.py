@@ -1,27 +1,25 @@
-"""Latencies request by request, and the machine's own freezes to set beside them."""
+"""Latencies request by request, from ringkv-loadgen's `--trace`."""
 
-import bisect
 import csv
-import multiprocessing
-import os
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from multiprocessing.connection import Connection
 from pathlib import Path
 
 from .options import BenchError
 
 Window = tuple[float, float]
-PROBE_SECONDS = 0.001
-FREEZE_SECONDS_MIN = 0.003
 
 
-def requests(trace: Path, ok: bool) -> list[Window]:
+def requests(trace: Path, ok: bool, outside_freezes: bool = False) -> list[Window]:
     """When each request that succeeded, or each that failed, was due and when it ended."""
     with trace.open() as file:
-        rows = (row for row in csv.reader(file) if row[2] == str(int(ok)))
-        return [(int(due) / 1e6, (int(due) + int(latency)) / 1e6) for due, latency, _ in rows]
+        return [
+            (int(due) / 1e6, (int(due) + int(latency)) / 1e6)
+            for due, latency, succeeded, in_freeze in csv.reader(file)
+            if succeeded == str(int(ok)) and not (outside_freezes and in_freeze == "1")
+        ]
+
+
+def due_within(windows: list[Window], spans: list[Window]) -> list[Window]:
+    return [it for it in windows if any(start <= it[0] <= end for start, end in spans)]
 
 
 def percentile_ms(windows: list[Window], percent: float) -> float:
@@ -29,36 +27,3 @@ def percentile_ms(windows: list[Window], percent: float) -> float:
         raise BenchError("no request fell in the time that was to be measured")
     lengths = sorted(end - start for start, end in windows)
     return 1000 * lengths[int(len(lengths) * percent / 100)]
-
-
-def outside(windows: list[Window], freezes: list[Window]) -> list[Window]:
-    ends = [end for _, end in freezes]
-
-    def is_clear(start: float, end: float) -> bool:
-        after = bisect.bisect(ends, start)
-        return after == len(freezes) or freezes[after][0] > end
-
-    return [window for window in windows if is_clear(*window)]
-
-
-def probe(pipe: Connection) -> None:
-    # Without real-time priority, waiting for a busy CPU looks like a freeze too.
-    with suppress(PermissionError):
-        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
-    freezes, before = [], time.time()
-    while not pipe.poll(PROBE_SECONDS):
-        if (now := time.time()) - before > PROBE_SECONDS + FREEZE_SECONDS_MIN:
-            freezes.append((before, now))
-        before = now
-    pipe.send(freezes)
-
-
-@contextmanager
-def watching_for_freezes() -> Iterator[list[Window]]:
-    """The list is filled when the block ends."""
-    ours, theirs = multiprocessing.Pipe()
-    multiprocessing.Process(target=probe, args=(theirs,), daemon=True).start()
-    freezes: list[Window] = []
-    yield freezes
-    ours.send(None)
-    freezes.extend(ours.recv())

@@ -1,8 +1,9 @@
 //! The protocols. A driver turns requests into bytes and bytes into answers, keeps deadlines and
 //! says which sockets it wants. It does no I/O and reads no clock.
 
+mod http;
 mod native;
-mod redis;
+mod pipelined;
 mod resp;
 
 use std::io;
@@ -12,8 +13,10 @@ use std::time::Duration;
 use ringkv_client::core::Now;
 use ringkv_client::{Level, Page};
 
+pub(crate) use self::http::Http;
 pub(crate) use self::native::Native;
-pub(crate) use self::redis::Redis;
+pub(crate) use self::pipelined::Pipelined;
+pub(crate) use self::resp::Resp;
 use crate::checker::Ticket;
 use crate::value::Value;
 

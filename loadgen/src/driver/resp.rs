@@ -1,8 +1,10 @@
-//! As much of the Redis protocol (RESP2) as GET and SET need.
+//! As much of the Redis protocol (RESP2) as GET, SET and WAITAOF need.
 
+use ringkv_client::Level;
 use ringkv_client::limits::VALUE_BYTES_MAX;
 
 use super::Answer;
+use super::pipelined::{Codec, Decoded};
 use crate::value::{KEY_BYTES, Value};
 
 const LINE_BYTES_MAX: usize = 4 << 10;
@@ -10,20 +12,47 @@ const LINE_BYTES_MAX: usize = 4 << 10;
 const REFUSALS: [&str; 6] = ["LOADING", "MISCONF", "MOVED", "NOAUTH", "OOM", "READONLY"];
 const NOT_RESP: &str = "its reply is not a Redis reply to GET or SET; check the address and port";
 
-/// What the front of a buffer holds.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) enum Decoded<'a> {
-    Complete {
-        answer: Answer<'a>,
-        bytes: usize,
-    },
-    /// The buffer must hold `bytes` in all before more can be said.
-    Incomplete {
-        bytes: usize,
-    },
+#[derive(Clone)]
+pub(crate) struct Resp {
+    wait_aof: Option<Vec<u8>>,
 }
 
-pub(super) fn encode(out: &mut Vec<u8>, key: &[u8; KEY_BYTES], value: Option<Value>) {
+impl Resp {
+    /// With `replicas`, a write is done once the server and so many replicas have synced it.
+    pub(crate) fn new(replicas: Option<u8>) -> Self {
+        // With no timeout of its own, WAITAOF answers only once the counts are reached.
+        let command = |replicas: u8| {
+            let digits = replicas.to_string();
+            format!(
+                "*4\r\n$7\r\nWAITAOF\r\n$1\r\n1\r\n${}\r\n{digits}\r\n$1\r\n0\r\n",
+                digits.len()
+            )
+        };
+        Self { wait_aof: replicas.map(command).map(String::into_bytes) }
+    }
+}
+
+impl Codec for Resp {
+    fn encode(
+        &self,
+        out: &mut Vec<u8>,
+        key: &[u8; KEY_BYTES],
+        value: Option<Value>,
+        _: Option<Level>,
+    ) {
+        encode(out, key, value);
+    }
+
+    fn decode(buffer: &[u8]) -> Result<Decoded<'_>, &'static str> {
+        decode(buffer)
+    }
+
+    fn barrier(&self) -> Option<&[u8]> {
+        self.wait_aof.as_deref()
+    }
+}
+
+fn encode(out: &mut Vec<u8>, key: &[u8; KEY_BYTES], value: Option<Value>) {
     const _: () = assert!(KEY_BYTES == 16);
     out.extend_from_slice(match value {
         Some(_) => b"*3\r\n$3\r\nSET\r\n$16\r\n",
@@ -39,7 +68,7 @@ pub(super) fn encode(out: &mut Vec<u8>, key: &[u8; KEY_BYTES], value: Option<Val
     out.extend_from_slice(b"\r\n");
 }
 
-pub(super) fn decode(buffer: &[u8]) -> Result<Decoded<'_>, &'static str> {
+fn decode(buffer: &[u8]) -> Result<Decoded<'_>, &'static str> {
     let Some(newline) = buffer.iter().take(LINE_BYTES_MAX).position(|&byte| byte == b'\n') else {
         let incomplete = Decoded::Incomplete { bytes: buffer.len() + 1 };
         return if buffer.len() < LINE_BYTES_MAX { Ok(incomplete) } else { Err(NOT_RESP) };
@@ -58,6 +87,7 @@ pub(super) fn decode(buffer: &[u8]) -> Result<Decoded<'_>, &'static str> {
                 Some(_) => Err(NOT_RESP),
             };
         }
+        b"*2\r" => return decode_counts(buffer),
         [b'-', message @ .., b'\r'] => match str::from_utf8(message).map_err(|_| NOT_RESP)? {
             why if REFUSALS.iter().any(|code| why.starts_with(code)) => Answer::Refused(why),
             why => Answer::Unknown(why),
@@ -65,6 +95,20 @@ pub(super) fn decode(buffer: &[u8]) -> Result<Decoded<'_>, &'static str> {
         _ => return Err(NOT_RESP),
     };
     Ok(Decoded::Complete { answer, bytes: line_bytes })
+}
+
+/// WAITAOF's reply: a line that announces two numbers, and a line for each.
+fn decode_counts(buffer: &[u8]) -> Result<Decoded<'_>, &'static str> {
+    let mut bytes = 0;
+    for (at, line) in buffer.split_inclusive(|&byte| byte == b'\n').take(3).enumerate() {
+        bytes += line.len();
+        if bytes > LINE_BYTES_MAX || (at > 0 && !line.starts_with(b":")) {
+            return Err(NOT_RESP);
+        } else if at == 2 && line.ends_with(b"\n") {
+            return Ok(Decoded::Complete { answer: Answer::Done, bytes });
+        }
+    }
+    Ok(Decoded::Incomplete { bytes: bytes + 1 })
 }
 
 fn length(digits: &[u8]) -> Option<usize> {
@@ -83,6 +127,7 @@ mod tests {
     fn a_reply_cut_anywhere_asks_for_more_but_never_past_its_end() {
         for (reply, answer) in [
             (&b"+OK\r\n"[..], Answer::Done),
+            (b"*2\r\n:1\r\n:12\r\n", Answer::Done),
             (b"$-1\r\n", Answer::Absent),
             (b"$4\r\na\r\nb\r\n", Answer::Found(b"a\r\nb")),
             (b"-OOM no room\r\n", Answer::Refused("OOM no room")),

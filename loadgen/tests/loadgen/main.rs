@@ -1,6 +1,7 @@
-//! The binary against mock servers of both protocols, sound and with planted faults.
+//! The binary against mock servers of each protocol, sound and with planted faults.
 
 mod mock;
+mod reports;
 
 use std::process::{Command, Output};
 
@@ -9,7 +10,7 @@ use serde_json::Value;
 use crate::mock::{Fault, Mock, Protocol};
 
 fn on_each_protocol(fault: Fault, test: impl Fn(&Mock)) {
-    for protocol in [Protocol::Ringkv, Protocol::Redis] {
+    for protocol in [Protocol::Ringkv, Protocol::Http, Protocol::Redis] {
         test(&Mock::start(protocol, fault));
     }
 }
@@ -112,6 +113,26 @@ fn a_refused_write_that_is_read_back_is_a_wrong_value() {
 }
 
 #[test]
+fn one_waitaof_follows_each_batch_of_writes_and_none_follows_reads() {
+    let mock = Mock::start(Protocol::Redis, Fault::None);
+    let flags = "--wait-aof 2 --connections 1 --pipeline 8 --value-size 16 --keys 24";
+    let report = report(&mock, 0, &format!("{flags} --preload --verify --duration 0s"));
+    assert_eq!(counts(&report["preload"], ["writes", "errors"]), [24, 0]);
+    assert_eq!(mock.store.lock().unwrap().barriers, vec![(8, "WAITAOF 1 2 0".to_owned()); 3]);
+}
+
+#[test]
+fn a_write_whose_waitaof_fails_or_is_never_answered_is_unknown() {
+    // The probe and the SET are answered before the freeze.
+    for fault in [Fault::CannotSync, Fault::FreezesAt(3)] {
+        let flags =
+            "--wait-aof 1 --connections 1 --reads 0 --rate 1 --duration 1ms --timeout 500ms";
+        let report = report(&Mock::start(Protocol::Redis, fault), 0, flags);
+        assert_eq!(counts(&report, ["writes", "errors", "unknown_writes"]), [0, 1, 1]);
+    }
+}
+
+#[test]
 fn a_server_that_dies_or_freezes_ends_the_run_with_errors_and_keys_unverified() {
     for fault in [Fault::DiesAt(10), Fault::FreezesAt(10)] {
         for pace in ["--pipeline 64", "--rate 2000"] {
@@ -149,6 +170,10 @@ fn bad_options_are_refused_with_the_fix_before_anything_is_sent() {
         ("--reads NaN", "from 0 to 1"),
         ("--keys 0", "1..="),
         ("--value-size 4MiB --pipeline 999", "lower one of them"),
+        ("--rate 5000,0", "a share of the peak"),
+        ("--rate NaN%", "a share of the peak"),
+        ("--report /dev/null/report", "cannot create"),
+        ("--report /dev/null/report --duration 0s", "above zero"),
         ("--consistency all", "leave it out"),
     ] {
         let message = complaint(&mock, 2, flags);

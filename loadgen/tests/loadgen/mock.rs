@@ -1,4 +1,4 @@
-//! An in-memory server of both protocols, with a planted fault.
+//! An in-memory server of each protocol, with a planted fault.
 #![expect(clippy::disallowed_methods, reason = "it serves real sockets")]
 
 use std::collections::BTreeMap;
@@ -16,6 +16,7 @@ use ringkv_wire::{Cluster, ClusterId, KeyRef, Member, NodeId, RowFields, RowRef}
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Protocol {
     Ringkv,
+    Http,
     Redis,
 }
 
@@ -31,6 +32,8 @@ pub(crate) enum Fault {
     DropsWrites,
     /// Writes are refused, and applied all the same.
     LiesAboutRefusals,
+    /// WAITAOF fails, as on a server without a log.
+    CannotSync,
     /// From this request on, connections are closed.
     DiesAt(u64),
     /// From this request on, nothing is read or answered.
@@ -43,6 +46,8 @@ pub(crate) struct Store {
     /// How many answers the fault has spoiled.
     pub(crate) planted: u64,
     pub(crate) connections: u32,
+    /// How many SETs came before each WAITAOF, and its words.
+    pub(crate) barriers: Vec<(u32, String)>,
     requests: u64,
     latest: BTreeMap<Vec<u8>, Vec<u8>>,
     previous: BTreeMap<Vec<u8>, Vec<u8>>,
@@ -89,6 +94,7 @@ impl Mock {
                     Connection { stream: BufReader::new(stream), store: shared.clone() };
                 thread::spawn(move || match protocol {
                     Protocol::Ringkv => connection.serve_ringkv(address),
+                    Protocol::Http => connection.serve_http(),
                     Protocol::Redis => connection.serve_redis(),
                 });
             }
@@ -129,7 +135,32 @@ impl Connection {
         line.trim_matches(['*', '$', '\r', '\n']).parse().map_err(io::Error::other)
     }
 
+    fn serve_http(mut self) -> io::Result<()> {
+        loop {
+            let mut head = String::new();
+            while !head.ends_with("\r\n\r\n") {
+                if self.stream.read_line(&mut head)? == 0 {
+                    return Ok(());
+                }
+            }
+            let key = head.split(' ').nth(1).unwrap().strip_prefix("/kv/").unwrap().as_bytes();
+            let length = head.split_once("Content-Length: ").map(|(_, rest)| rest.trim().parse());
+            let value = length.map(|bytes| self.read(bytes.unwrap())).transpose()?;
+            self.admit()?;
+            let mut store = self.store.lock().unwrap();
+            let (status, body) = match value {
+                Some(value) if store.put(key, &value) => (204, vec![]),
+                Some(_) => (503, b"\x1b[2Jno".to_vec()),
+                None => store.get(key).map_or((404, vec![]), |value| (200, value)),
+            };
+            drop(store);
+            let head = format!("HTTP/1.1 {status} \r\ncontent-length: {}\r\n\r\n", body.len());
+            self.stream.get_mut().write_all(&[head.as_bytes(), &body].concat())?;
+        }
+    }
+
     fn serve_redis(mut self) -> io::Result<()> {
+        let mut sets = 0;
         loop {
             let mut words = Vec::new();
             for _ in 0..self.redis_count()? {
@@ -139,7 +170,14 @@ impl Connection {
             }
             self.admit()?;
             let mut store = self.store.lock().unwrap();
+            sets += u32::from(words[0] == b"SET");
             let reply = match &words[..] {
+                [_, _, _, _] if store.fault == Fault::CannotSync => b"-MISCONF no log\r\n".to_vec(),
+                [_, _, _, _] => {
+                    let command = String::from_utf8(words.join(&b' ')).unwrap();
+                    store.barriers.push((std::mem::take(&mut sets), command));
+                    b"*2\r\n:1\r\n:1\r\n".to_vec()
+                }
                 [_, key, value] if store.put(key, value) => b"+OK\r\n".to_vec(),
                 [_, _, _] => b"-READONLY \x1b[2Jno\r\n".to_vec(),
                 words => store.get(&words[1]).map_or(b"$-1\r\n".to_vec(), |value| {

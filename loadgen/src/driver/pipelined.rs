@@ -1,4 +1,4 @@
-//! One pipelined connection to a Redis-protocol server.
+//! One pipelined connection of a protocol without request ids: Redis's, or HTTP.
 //!
 //! Replies come in order, so any trouble, a timeout included, fails all that is in flight and
 //! drops the connection. The next request dials again. Nothing is retried.
@@ -12,12 +12,43 @@ use std::{io, mem};
 use ringkv_client::Level;
 use ringkv_client::core::Now;
 
-use super::resp::{self, Decoded};
 use super::{Action, Answer, Driver};
 use crate::checker::Ticket;
-use crate::value::Value;
+use crate::value::{KEY_BYTES, Value};
 
-pub(crate) struct Redis {
+pub(crate) trait Codec: Clone {
+    /// A put if there is a value, and otherwise a get.
+    fn encode(
+        &self,
+        out: &mut Vec<u8>,
+        key: &[u8; KEY_BYTES],
+        value: Option<Value>,
+        level: Option<Level>,
+    );
+
+    fn decode(buffer: &[u8]) -> Result<Decoded<'_>, &'static str>;
+
+    /// A request that follows each batch with writes in it. They count as done only once it does.
+    fn barrier(&self) -> Option<&[u8]> {
+        None
+    }
+}
+
+/// What the front of a buffer holds.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Decoded<'a> {
+    Complete {
+        answer: Answer<'a>,
+        bytes: usize,
+    },
+    /// The buffer must hold `bytes` in all before more can be said.
+    Incomplete {
+        bytes: usize,
+    },
+}
+
+pub(crate) struct Pipelined<C> {
+    codec: C,
     address: SocketAddr,
     timeout: Duration,
     /// Whether a socket has been asked for.
@@ -25,17 +56,21 @@ pub(crate) struct Redis {
     /// Why the connection is to be dropped at the next tick.
     trouble: Option<String>,
     actions: VecDeque<Action<()>>,
-    /// With their deadlines, oldest first. The first `sent` have left the outbox.
-    requests: VecDeque<(Ticket, Duration)>,
+    /// With their deadlines, oldest first; `None` is a barrier. The first `sent` have left the outbox.
+    requests: VecDeque<(Option<Ticket>, Duration)>,
     sent: usize,
+    /// Writes that were acknowledged, and wait for the barrier behind them.
+    held: Vec<(Ticket, Duration)>,
+    outbox_has_writes: bool,
     outbox: Vec<u8>,
     /// The start of a reply whose end has not arrived.
     inbox: Vec<u8>,
 }
 
-impl Redis {
-    pub(crate) fn new(address: SocketAddr, timeout: Duration) -> Self {
+impl<C: Codec> Pipelined<C> {
+    pub(crate) fn new(codec: C, address: SocketAddr, timeout: Duration) -> Self {
         Self {
+            codec,
             address,
             timeout,
             dialled: false,
@@ -43,6 +78,8 @@ impl Redis {
             actions: VecDeque::new(),
             requests: VecDeque::new(),
             sent: 0,
+            held: Vec::new(),
+            outbox_has_writes: false,
             outbox: Vec::new(),
             inbox: Vec::new(),
         }
@@ -60,10 +97,25 @@ impl Redis {
     ) -> Result<(), &'static str> {
         loop {
             let in_place = self.inbox.is_empty();
-            match resp::decode(if in_place { bytes } else { &self.inbox })? {
+            match C::decode(if in_place { bytes } else { &self.inbox })? {
                 Decoded::Complete { answer, bytes: length } => {
                     self.sent = self.sent.checked_sub(1).ok_or("it replied to no request")?;
-                    end(self.requests.pop_front().expect("it was counted as sent").0, answer);
+                    match self.requests.pop_front().expect("it was counted as sent") {
+                        (Some(ticket), deadline)
+                            if self.codec.barrier().is_some() && answer == Answer::Done =>
+                        {
+                            self.held.push((ticket, deadline));
+                        }
+                        (Some(ticket), _) => end(ticket, answer),
+                        (None, _) => {
+                            // The writes have been applied, whatever became of their barrier.
+                            let answer = match answer {
+                                Answer::Refused(why) => Answer::Unknown(why),
+                                other => other,
+                            };
+                            self.held.drain(..).for_each(|(ticket, _)| end(ticket, answer));
+                        }
+                    }
                     bytes = &bytes[if in_place { length } else { 0 }..];
                     self.inbox.clear();
                 }
@@ -78,28 +130,35 @@ impl Redis {
     }
 }
 
-impl Driver for Redis {
+impl<C: Codec> Driver for Pipelined<C> {
     type Link = ();
 
     fn slot((): ()) -> usize {
         0
     }
 
-    fn submit(&mut self, now: Now, ticket: Ticket, value: Option<Value>, _: Option<Level>) {
+    fn submit(&mut self, now: Now, ticket: Ticket, value: Option<Value>, level: Option<Level>) {
         if !mem::replace(&mut self.dialled, true) {
             self.actions.push_back(Action::Connect((), self.address));
         } else if self.outbox.is_empty() {
             self.actions.push_back(Action::Send(()));
         }
-        resp::encode(&mut self.outbox, &ticket.key().bytes(), value);
-        self.requests.push_back((ticket, now.monotonic + self.timeout));
+        self.outbox_has_writes |= value.is_some();
+        self.codec.encode(&mut self.outbox, &ticket.key().bytes(), value, level);
+        self.requests.push_back((Some(ticket), now.monotonic + self.timeout));
     }
 
     fn poll_action(&mut self) -> Option<Action<()>> {
         self.actions.pop_front()
     }
 
-    fn take_unsent(&mut self, _: Now, (): (), out: &mut Vec<u8>) {
+    fn take_unsent(&mut self, now: Now, (): (), out: &mut Vec<u8>) {
+        if mem::take(&mut self.outbox_has_writes)
+            && let Some(barrier) = self.codec.barrier()
+        {
+            self.outbox.extend_from_slice(barrier);
+            self.requests.push_back((None, now.monotonic + self.timeout));
+        }
         mem::swap(out, &mut self.outbox);
         self.sent = self.requests.len();
     }
@@ -119,15 +178,18 @@ impl Driver for Redis {
             self.fail("no reply came within --timeout");
         }
         let Some(why) = self.trouble.take() else { return };
+        self.held.iter().for_each(|&(ticket, _)| end(ticket, Answer::Unknown(&why)));
         for (at, &(ticket, _)) in self.requests.iter().enumerate() {
+            let Some(ticket) = ticket else { continue };
             end(ticket, if at < self.sent { Answer::Unknown(&why) } else { Answer::Refused(&why) });
         }
         let mut actions = mem::take(&mut self.actions);
         actions.push_back(Action::Close(()));
-        *self = Self { actions, ..Self::new(self.address, self.timeout) };
+        *self = Self { actions, ..Self::new(self.codec.clone(), self.address, self.timeout) };
     }
 
     fn next_timer(&self) -> Option<Duration> {
-        self.requests.front().map(|&(_, deadline)| deadline)
+        let held = self.held.first().map(|&(_, deadline)| deadline);
+        held.or(self.requests.front().map(|&(_, deadline)| deadline))
     }
 }
