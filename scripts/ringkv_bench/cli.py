@@ -8,11 +8,12 @@ import sys
 from collections.abc import Callable
 from http.client import HTTPException
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from . import cluster, costs, engine, files, healing, ledger, moves, overload, peers, tls
+from . import cluster, costs, engine, files, healing, ledger, moves, overload, peers, tls, wide
 from .machine import scratch
 from .options import PEERS_VARIABLE, SYSTEMS, BenchError, Options, build
+from .report import RESULTS
 from .servers import Site
 
 SUITES = {
@@ -26,8 +27,10 @@ SUITES = {
     "moves": moves.run,
     "costs": costs.run,
     "tls": tls.run,
+    "wide": wide.run,
 }
 FIRST_PORT = 27400
+QUICK: dict[str, Any] = {"seconds": 2, "repeats": 1, "scale": 0.5}
 
 Number = TypeVar("Number", int, float)
 
@@ -77,22 +80,26 @@ def parser() -> argparse.ArgumentParser:
         "With any of these, results are printed and bench-results/ is left alone.",
         argument_default=argparse.SUPPRESS,
     ).add_argument
+    add("--quick", action="store_true", help="the headline ratios (peers), in under five minutes")
+    add("--into", type=Path, metavar="DIR", help="write the pages, data and plots to DIR")
     add("--binaries", type=Path, metavar="DIR", help="use the binaries in DIR and build nothing")
-    add("--systems", type=systems, help=f"peers, engine: some of {','.join(SYSTEMS)}")
+    add("--systems", type=systems, help=f"peers: some of {','.join(SYSTEMS)}")
     add(
         "--cells",
         type=lambda text: tuple(text.split(",")),
-        help="peers: as put-100B-64x1, get-10KB or 4x64; cluster: idle,steady,kill,freeze; "
+        help="peers: names from its page or their words, as put-100B-64x1, uncached-10KB or tail; "
+        "cluster: idle,steady,kill,freeze; "
         "engine, overload: a value size; healing: detect,load,hints,repair,drift,tail; "
-        "ledger: steady,burst,peak,scan,deleted,lookup,import,ycsb; moves: tour,stream",
+        "ledger: steady,burst,peak,scan,deleted,lookup,import,ycsb; moves: tour,stream; "
+        f"wide: {','.join(wide.CELLS)}",
     )
     add("--seconds", type=positive(float), help="the length of every timed run")
-    add("--repeats", type=positive(int), help="peers, engine: runs per median")
+    add("--repeats", type=positive(int), help="peers: runs per median")
     add("--rate", type=positive(int), help="cluster, healing: requests a second")
     add(
         "--scale",
         type=positive(float),
-        help="cluster, engine, healing: the share of the full data size",
+        help="the share of the full data size",
     )
     add("--files", type=Path, metavar="DIR", help="files: the directory to store")
     return result
@@ -100,8 +107,12 @@ def parser() -> argparse.ArgumentParser:
 
 def main() -> int:
     arguments = vars(parser().parse_args())
-    suites, port = arguments.pop("suites") or list(SUITES), arguments.pop("port")
-    options = Options(**arguments)
+    is_quick = arguments.get("quick", False)
+    suites = arguments.pop("suites") or (["peers"] if is_quick else list(SUITES))
+    port = arguments.pop("port")
+    is_partial = bool(arguments)
+    into = arguments.pop("into", None if is_partial else RESULTS)
+    options = Options(**((QUICK if is_quick else {}) | arguments))
     # Unwinding is what stops the servers and removes their data.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
@@ -113,8 +124,8 @@ def main() -> int:
         for suite in suites:
             with scratch() as directory:
                 report = SUITES[suite](Site(options, directory, port))
-            command = shlex.join(["scripts/bench", *(sys.argv[1:] if arguments else [suite])])
-            report.publish(suite, command, save=not arguments)
+            command = shlex.join(["scripts/bench", *(sys.argv[1:] if is_partial else [suite])])
+            report.publish(suite, command, into)
             all_met &= all(check.met for check in report.checks)
     except (BenchError, OSError, HTTPException, subprocess.TimeoutExpired) as error:
         print(f"scripts/bench: {error}", file=sys.stderr)

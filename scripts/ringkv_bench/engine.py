@@ -2,12 +2,10 @@
 
 import shutil
 import time
-from statistics import median
 
-from . import machine, servers
+from . import machine
 from .load import Load, Result, faults
 from .options import BLOB_BYTES, BenchError, versions
-from .process import Server
 from .report import Report, figure, progress, table
 from .servers import Ringkv, Site
 
@@ -17,18 +15,11 @@ KEY_BYTES = 16
 READ_SECONDS = 5
 OVERWRITE_SECONDS = 300
 QUIET_SECONDS = 3
-# Both stores' copies, and room for compaction.
-DISK_OVER_DATA = 4
+# With room for compaction.
+DISK_OVER_DATA = 3
 FIRST_KEY = "key:000000000000"
-SHAPES = ((64, 1), (4, 64))
 # The value size of each cell, and its limit on disk reads per uncached get.
 CELLS = {"10KB": (BLOB_BYTES, 1.2), "250B": (250, 2.2)}
-KVROCKS_LOAD_SETTINGS = {
-    "workers": "1",
-    "rocksdb.write_options.sync": "no",
-    "rocksdb.write_options.disable_wal": "yes",
-}
-KVROCKS_DISK_SETTINGS = {"workers": "8", "rocksdb.block_cache_size": str(MEMORY_MIB)}
 
 
 class Trial:
@@ -48,13 +39,13 @@ class Trial:
         self.runs: dict[str, list[Result]] = {}
         self.figures: dict[str, float] = {}
 
-    def load(self, reads: float = 1, shape: tuple[int, int] = SHAPES[1]) -> Load:
-        return Load(self.options, self.keys, self.value_bytes, reads, *shape, self.client_cpu)
+    def load(self, reads: float = 1) -> Load:
+        return Load(self.options, self.keys, self.value_bytes, reads, cpu=self.client_cpu)
 
-    def measure(self, name: str, load: Load, server: Server, seconds: float, *flags: str) -> Result:
+    def measure(self, name: str, load: Load, seconds: float, *flags: str) -> Result:
         # A seed used before would ask for the keys that its run left in the cache.
         seed = sum(map(len, self.runs.values())) + 1
-        result = load.measure(server, seconds, f"--seed={seed}", *flags)
+        result = load.measure(self.node, seconds, f"--seed={seed}", *flags)
         self.runs.setdefault(name, []).append(result)
         progress(f"{self.name} {name}: {figure(result['ops_per_second'])} ops/s")
         return result
@@ -78,9 +69,9 @@ class Trial:
         return int(self.node.nodes()[0]["disk_reads"])
 
     def reads_per_get(self, name: str, *flags: str) -> float:
-        self.measure(f"{name}, warming", self.load(), self.node, self.read_seconds, *flags)
+        self.measure(f"{name}, warming", self.load(), self.read_seconds, *flags)
         before = self.disk_reads()
-        result = self.measure(name, self.load(), self.node, self.read_seconds, *flags)
+        result = self.measure(name, self.load(), self.read_seconds, *flags)
         return float((self.disk_reads() - before) / result["ops"])
 
     def count_disk_reads(self) -> None:
@@ -93,44 +84,11 @@ class Trial:
         absent = self.reads_per_get("absent keys", "--absent")
         self.report.at_most(f"{self.name}: disk reads per get of an absent key", absent, 0.05)
 
-    def beside_kvrocks(self) -> None:
-        def kvrocks(cpu: int | None, settings: dict[str, str]) -> Server:
-            settings = servers.KVROCKS_READ_SETTINGS | settings
-            return servers.kvrocks(self.site, cpu, self.value_bytes, settings)
-
-        progress(f"{self.name}: loading Kvrocks")
-        with kvrocks(self.server_cpu, KVROCKS_LOAD_SETTINGS) as peer:
-            self.load().preload([peer])
-            peer.settle(QUIET_SECONDS)
-            peer.stop()
-        with kvrocks(self.server_cpu, KVROCKS_DISK_SETTINGS) as peer:
-            peer.settle(QUIET_SECONDS)
-            self.measure("Kvrocks, warming", self.load(), peer, self.read_seconds)
-            for shape in SHAPES:
-                self.compare(peer, shape)
-        shutil.rmtree(peer.directory)
-
-    def compare(self, peer: Server, shape: tuple[int, int]) -> None:
-        cell = f"uncached gets at {shape[0]}x{shape[1]}"
-        ours, theirs = f"{cell}, ringkv", f"{cell}, Kvrocks"
-        for _ in range(self.options.repeats):
-            self.measure(ours, self.load(1, shape), self.node, self.read_seconds)
-            with machine.kept_evicted(peer.directory, self.client_cpu):
-                self.measure(theirs, self.load(1, shape), peer, self.read_seconds)
-        for name in (ours, theirs):
-            self.figures[name] = median(run["ops_per_second"] for run in self.runs[name])
-            if reads := [
-                r["disk_reads_per_op"] for r in self.runs[name] if "disk_reads_per_op" in r
-            ]:
-                self.figures[f"{name}: device reads per get"] = median(reads)
-        ratio = self.figures[ours] / self.figures[theirs]
-        self.report.at_least(f"{self.name}: {cell}, ringkv over Kvrocks", ratio, 2, "x")
-
     def overwrite(self) -> None:
         seconds = self.options.seconds or max(1, OVERWRITE_SECONDS * self.options.scale)
         progress(f"{self.name}: overwriting for {seconds:g} s")
         before = self.node.written_bytes()
-        result = self.measure("overwrites", self.load(reads=0), self.node, seconds)
+        result = self.measure("overwrites", self.load(reads=0), seconds)
         self.node.settle(QUIET_SECONDS)
         amplification = (self.node.written_bytes() - before) / (result["ops"] * self.value_bytes)
         live_bytes = self.keys * (KEY_BYTES + self.value_bytes)
@@ -148,14 +106,12 @@ class Trial:
         with self.node:
             self.fill_and_crash()
             self.count_disk_reads()
-            if "kvrocks" in self.options.systems:
-                self.beside_kvrocks()
             self.note_peak("the restart and the reads")
             if self.value_bytes == BLOB_BYTES:
                 self.overwrite()
             progress(f"{self.name}: compacting")
             self.node.ask("compact")
-            self.measure("gets after compaction", self.load(), self.node, self.read_seconds)
+            self.measure("gets after compaction", self.load(), self.read_seconds)
             self.note_peak("a full compaction")
         shutil.rmtree(self.node.directory)
         self.conclude()
@@ -176,7 +132,6 @@ class Trial:
 
 
 def method(site: Site) -> list[str]:
-    kvrocks = servers.KVROCKS_READ_SETTINGS | KVROCKS_DISK_SETTINGS
     return [
         f"One node with one shard and `--memory {MEMORY_MIB}MiB` is pinned to one CPU, and "
         f"ringkv-loadgen to another. It holds {DATA_BYTES * site.options.scale / 1e9:g} GB of "
@@ -187,12 +142,6 @@ def method(site: Site) -> list[str]:
         "Reads start once the node's own compactions have ended; none is forced before them. Disk "
         "reads are the node's counter, over a run that follows one like it. The figure per "
         "uncached get is an upper bound: it assumes that the whole budget is caching values.",
-        f"Kvrocks holds the same data on the same CPU, with {servers.in_words(kvrocks)}, no "
-        f"compression, and for 10 KB {servers.in_words(servers.KVROCKS_BLOB_SETTINGS)}. It has no "
-        "direct reads, so its files are dropped from the page cache (`POSIX_FADV_DONTNEED`) before "
-        f"each run and every {machine.EVICTION_PERIOD_SECONDS} s during it, from the load's CPU. "
-        f"Rates are medians of {site.options.repeats} runs of "
-        f"{site.options.seconds or READ_SECONDS:g} s, with the two taking turns.",
         f"Overwrites run closed-loop at 4x64 for {OVERWRITE_SECONDS} s in a full run. Write "
         "amplification is the process's `write_bytes`, until it is quiet again, over the bytes of "
         "the values written. Disk use is then the blocks of its whole directory, over the bytes "
@@ -207,8 +156,7 @@ def run(site: Site) -> Report:
     needed = DISK_OVER_DATA * DATA_BYTES * site.options.scale
     if shutil.disk_usage(site.directory).free < needed:
         raise BenchError(f"this suite needs {needed / 1e9:g} GB of free disk; lower --scale")
-    peers = tuple(system for system in site.options.systems if system == "kvrocks")
-    report = Report("The engine beyond memory", method(site), versions(site.options, peers))
+    report = Report("The engine beyond memory", method(site), versions(site.options, ()))
     for name in names:
         Trial(site, name, report).run()
     return report

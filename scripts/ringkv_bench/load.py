@@ -9,7 +9,8 @@ from typing import Any
 
 from .machine import disk_counts
 from .options import BenchError, Options
-from .process import Server, pinned
+from .process import HOST, Server, pinned
+from .servers import HTTP_PORT_OFFSET
 
 Result = dict[str, Any]
 
@@ -23,6 +24,7 @@ class Load:
     connections: int = 4
     pipeline: int = 64
     cpu: int | None = None
+    over_http: bool = False
 
     def run(
         self,
@@ -33,6 +35,8 @@ class Load:
     ) -> Result:
         """Failed requests and wrong values are part of the result, not an exception."""
         target = f"{servers[0].scheme}://{','.join(server.address for server in servers)}"
+        if self.over_http:
+            target = f"http://{HOST}:{servers[0].port + HTTP_PORT_OFFSET}"
         command = [
             self.options.program("ringkv-loadgen"),
             f"--target={target}",
@@ -56,23 +60,53 @@ class Load:
             raise servers[0].failure(f"made ringkv-loadgen end with status {child.returncode}")
         return dict(json.loads(output))
 
-    def preload(self, servers: Sequence[Server]) -> Result:
-        result = replace(self, connections=4, pipeline=64).run(servers, 0, "--preload")
+    def preload(self, servers: Sequence[Server], *flags: str) -> Result:
+        result = replace(self, connections=4, pipeline=64).run(servers, 0, "--preload", *flags)
         return dict(result["preload"])
 
-    def measure(self, server: Server, seconds: float, *flags: str) -> Result:
-        """Runs against one server, and adds what each operation cost."""
-        disk, server_cpu, own_cpu = disk_counts(), server.cpu_seconds(), children_cpu_seconds()
-        result = self.run([server], seconds, *flags)
-        ops, disk_after = result["ops"], disk_counts()
-        if ops == 0:
+    def measure(
+        self,
+        server: Server,
+        seconds: float,
+        *flags: str,
+        others: Sequence[Server] = (),
+        meanwhile: Callable[[], None] | None = None,
+    ) -> Result:
+        """Runs against a server, and adds what each operation cost it and the `others` together."""
+        meter = Meter([server, *others])
+        result = self.run([server], seconds, *flags, meanwhile=meanwhile)
+        if result["ops"] == 0:
             raise BenchError(f"{server.directory.name} served nothing: {result['first_errors']}")
-        result["server_cpu_us_per_op"] = (server.cpu_seconds() - server_cpu) * 1e6 / ops
-        result["loadgen_cpu_share"] = (children_cpu_seconds() - own_cpu) / result["seconds"]
-        if disk and disk_after:
-            result["syncs_per_op"] = (disk_after.flushes - disk.flushes) / ops
-            result["disk_reads_per_op"] = (disk_after.reads - disk.reads) / ops
-        return result
+        result["loadgen_cpu_share"] = meter.children_seconds() / result["seconds"]
+        return result | meter.per_op(result["ops"])
+
+
+class Meter:
+    """What some servers and the disk spend from its creation on."""
+
+    def __init__(self, servers: Sequence[Server]) -> None:
+        self.servers = servers
+        self.disk, self.children = disk_counts(), children_cpu_seconds()
+        self.cpu, self.written = self.totals()
+
+    def totals(self) -> tuple[float, int]:
+        cpu = sum(server.cpu_seconds() for server in self.servers)
+        return cpu, sum(server.written_bytes() for server in self.servers)
+
+    def children_seconds(self) -> float:
+        """The CPU time of the commands that have ended."""
+        return children_cpu_seconds() - self.children
+
+    def per_op(self, ops: float) -> Result:
+        (cpu, written), disk = self.totals(), disk_counts()
+        spent = {
+            "server_cpu_us_per_op": (cpu - self.cpu) * 1e6,
+            "written_bytes_per_op": written - self.written,
+        }
+        if self.disk and disk:
+            spent["syncs_per_op"] = disk.flushes - self.disk.flushes
+            spent["disk_reads_per_op"] = disk.reads - self.disk.reads
+        return {name: total / ops for name, total in spent.items()}
 
 
 def children_cpu_seconds() -> float:

@@ -29,9 +29,13 @@ class Options:
     rate: int = 17_000
     scale: float = 1.0
     files: Path = Path("/usr/share/doc")
+    quick: bool = False
 
     def program(self, name: str) -> Path:
         return (self.binaries or TARGET / "release") / name
+
+    def scaled(self, count: int) -> int:
+        return max(1, round(count * self.scale))
 
     def select(self, names: list[str]) -> list[str]:
         """The cells that have all the dash-separated words of any one `--cells` pattern."""
@@ -76,6 +80,19 @@ def peer_program(name: str) -> Path:
     if subprocess.run(["micromamba", "create", "-y", "-p", str(prefix), *packages]).returncode:
         raise BenchError("micromamba could not install Kvrocks and Valkey")
     return program
+
+
+def system_program(name: str, package: str) -> Path:
+    if not (path := shutil.which(name)):
+        raise BenchError(f"{name} is not on PATH; on Debian, run apt-get install {package}")
+    return Path(path)
+
+
+def size_name(size: int) -> str:
+    for unit, unit_bytes in (("MB", 1 << 20), ("KB", 1 << 10)):
+        if size % unit_bytes == 0:
+            return f"{size // unit_bytes}{unit}"
+    return f"{size}B"
 
 
 def versions(options: Options, systems: tuple[str, ...]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """A server process: started and signalled by pid, and measured through /proc."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -103,6 +104,13 @@ class Server:
         self.child.kill()
         self.child.wait()
 
+    def discard(self) -> None:
+        """Ends it for good, and leaves the disk nothing to do during the next run."""
+        self.kill()
+        shutil.rmtree(self.directory)
+        self.log.unlink()
+        os.sync()
+
     def stop(self) -> None:
         self.child.terminate()
         self.child.wait(STOP_SECONDS_MAX)
@@ -116,8 +124,8 @@ class Server:
     def cpu_seconds(self) -> float:
         """User and system time of all its threads."""
         self.require_alive()
-        after_name = Path(f"/proc/{self.child.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(after_name[11]) + int(after_name[12])) / os.sysconf("SC_CLK_TCK")
+        # The id that clock_getcpuclockid gives. /proc counts only hundredths of a second.
+        return time.clock_gettime(~self.child.pid << 3 | 2)
 
     def written_bytes(self) -> int:
         self.require_alive()

@@ -4,6 +4,7 @@ import json
 import sys
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from . import machine
@@ -43,6 +44,9 @@ class Report:
     checks: list[Check] = field(default_factory=list)
     tables: dict[str, str] = field(default_factory=dict)
     runs: dict[str, Any] = field(default_factory=dict)
+    lead: str = ""
+    # By their paths in a directory of the suite's name, beside the page.
+    attachments: dict[str, bytes] = field(default_factory=dict)
 
     def at_least(self, what: str, value: float, bound: float, unit: str = "") -> None:
         self.compare(what, value, f"at least {figure(bound)}", unit, value >= bound)
@@ -59,7 +63,7 @@ class Report:
     def compare(self, what: str, value: float, target: str, unit: str, met: bool) -> None:
         self.checks.append(Check(what, target + unit, figure(value) + unit, met))
 
-    def publish(self, suite: str, command: str, save: bool) -> None:
+    def publish(self, suite: str, command: str, into: Path | None) -> None:
         context = {
             "command": command,
             "date": datetime.now(UTC).date().isoformat(),
@@ -77,15 +81,19 @@ class Report:
             "Method": "\n".join(f"- {item}" for item in self.method),
             "Run": "\n".join(f"- {name}: {value}" for name, value in facts.items()),
         }
-        page = f"# {self.title}\n" + "".join(f"\n## {h}\n\n{t}\n" for h, t in sections.items())
+        parts = [f"# {self.title}", self.lead, *(f"## {h}\n\n{t}" for h, t in sections.items())]
+        page = "\n\n".join(filter(None, parts)) + "\n"
         print(page, flush=True)
-        if not save:
+        if into is None:
             progress("This was a partial run, so bench-results/ is unchanged.")
             return
         targets = [asdict(check) for check in self.checks]
         data = context | {"method": self.method, "targets": targets, "runs": self.runs}
-        RESULTS.mkdir(exist_ok=True)
-        (RESULTS / f"{suite}.md").write_text(page)
+        into.mkdir(parents=True, exist_ok=True)
+        (into / f"{suite}.md").write_text(page)
         # A server's error message may name one of its files.
         text = json.dumps(data, indent=1).replace(str(TARGET), "target")
-        (RESULTS / f"{suite}.json").write_text(text + "\n")
+        (into / f"{suite}.json").write_text(text + "\n")
+        for name, contents in self.attachments.items():
+            (into / suite / name).parent.mkdir(parents=True, exist_ok=True)
+            (into / suite / name).write_bytes(contents)

@@ -4,6 +4,7 @@ import http.client
 import json
 import shutil
 import socket
+import ssl
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -16,6 +17,7 @@ from .process import HOST, Server
 
 HTTP_TIMEOUT_SECONDS = 30
 COMMAND_SECONDS_MAX = 1800
+HTTP_PORT_OFFSET = 2
 PORT_STEP = 10
 
 KVROCKS_SETTINGS = {
@@ -67,8 +69,13 @@ class Ringkv(Server):
     def credentials(self) -> list[str]:
         return [f"--token-file={self.directory}/admin.token", f"--ca-file={self.directory}/ca.pem"]
 
+    def credentials_if_needed(self) -> list[str]:
+        return []
+
     def http(self) -> http.client.HTTPConnection:
-        return http.client.HTTPConnection(HOST, self.port + 2, timeout=HTTP_TIMEOUT_SECONDS)
+        return http.client.HTTPConnection(
+            HOST, self.port + HTTP_PORT_OFFSET, timeout=HTTP_TIMEOUT_SECONDS
+        )
 
     def serves(self, path: str) -> bool:
         try:
@@ -86,7 +93,7 @@ class Ringkv(Server):
         return self.serves("/ready")
 
     def ask(self, command: str, *arguments: str) -> str:
-        words = [command, *arguments, "--addr", self.address]
+        words = [command, *arguments, "--addr", self.address, *self.credentials_if_needed()]
         return output_of(self.program, *words, timeout_seconds=COMMAND_SECONDS_MAX)
 
     def nodes(self) -> list[dict[str, Any]]:
@@ -94,8 +101,20 @@ class Ringkv(Server):
 
 
 class SecureRingkv(Ringkv):
-    def __init__(self, site: Site, index: int, cpu: int | None) -> None:
-        super().__init__(site, index, cpu, {"secure": ""})
+    def __init__(
+        self, site: Site, index: int, cpu: int | None, settings: dict[str, str] | None = None
+    ) -> None:
+        super().__init__(site, index, cpu, {"secure": ""} | (settings or {}))
+
+    def http(self) -> http.client.HTTPConnection:
+        context = ssl.create_default_context(cafile=self.directory / "ca.pem")
+        port = self.port + HTTP_PORT_OFFSET
+        return http.client.HTTPSConnection(
+            HOST, port, timeout=HTTP_TIMEOUT_SECONDS, context=context
+        )
+
+    def credentials_if_needed(self) -> list[str]:
+        return self.credentials()
 
     def is_ready(self) -> bool:
         return "ready node" in self.log.read_text()
@@ -104,11 +123,15 @@ class SecureRingkv(Ringkv):
 class RedisServer(Server):
     scheme = "redis"
 
+    def ask(self, command: str) -> bytes:
+        """The start of the reply."""
+        with socket.create_connection((HOST, self.port), timeout=5) as connection:
+            connection.sendall(command.encode() + b"\r\n")
+            return connection.recv(4096)
+
     def is_ready(self) -> bool:
         try:
-            with socket.create_connection((HOST, self.port), timeout=5) as connection:
-                connection.sendall(b"PING\r\n")
-                return connection.recv(64).startswith(b"+PONG")
+            return self.ask("PING").startswith(b"+PONG")
         except OSError:
             return False
 
@@ -116,18 +139,18 @@ class RedisServer(Server):
 def redis_server(
     site: Site, index: int, cpu: int | None, program: str, settings: dict[str, str]
 ) -> RedisServer:
-    directory, port = site.place(program, index)
+    directory, port = site.place(f"{program}{index}", index)
     where = {"bind": HOST, "port": str(port), "dir": str(directory)}
     return RedisServer(directory, port, cpu, [peer_program(program), *flags(where | settings)])
 
 
-def kvrocks(site: Site, cpu: int | None, value_bytes: int, settings: dict[str, str]) -> Server:
+def kvrocks(site: Site, cpu: int, value_bytes: int, settings: dict[str, str]) -> RedisServer:
     blobs = KVROCKS_BLOB_SETTINGS if value_bytes >= BLOB_BYTES else {}
     return redis_server(site, 1, cpu, "kvrocks", KVROCKS_SETTINGS | blobs | settings)
 
 
-def valkey(site: Site, cpu: int) -> Server:
-    return redis_server(site, 2, cpu, "valkey-server", VALKEY_SETTINGS)
+def valkey(site: Site, index: int, cpu: int | None, settings: dict[str, str]) -> RedisServer:
+    return redis_server(site, index, cpu, "valkey-server", VALKEY_SETTINGS | settings)
 
 
 def wait_healthy(nodes: list[Ringkv]) -> None:
