@@ -10,7 +10,20 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import Any, TypeVar
 
-from . import cluster, costs, engine, files, healing, ledger, moves, overload, peers, tls, wide
+from . import (
+    cluster,
+    costs,
+    engine,
+    files,
+    healing,
+    ledger,
+    metrics,
+    moves,
+    overload,
+    peers,
+    tls,
+    wide,
+)
 from .machine import scratch
 from .options import PEERS_VARIABLE, SYSTEMS, BenchError, Options, build
 from .report import RESULTS
@@ -27,6 +40,7 @@ SUITES = {
     "moves": moves.run,
     "costs": costs.run,
     "tls": tls.run,
+    "metrics": metrics.run,
     "wide": wide.run,
 }
 FIRST_PORT = 27400

@@ -69,5 +69,7 @@ def run(site: Site) -> Report:
             report.none(f"{name}: errors and wrong answers", errors)
             report.under(f"{name}: CPU for metrics", 100 * (ratio - 1), PERCENT_MAX, "%")
             rows.append([name, *(figure(median(each)) for each in costs.values())])
-    report.tables["Server CPU for each operation"] = table(["Cell", "unmetered µs", "shipped µs"], rows)
+    report.tables["Server CPU for each operation"] = table(
+        ["Cell", "unmetered µs", "shipped µs"], rows
+    )
     return report

@@ -12,6 +12,7 @@ from ringkv_bench.options import ROOT, TARGET, BenchError, output_of
 
 from . import scenarios
 from .lab import Lab
+from .soak import soak
 
 SCENARIOS = {
     "exposed": scenarios.exposed,
@@ -19,6 +20,8 @@ SCENARIOS = {
     "sloppy": scenarios.sloppy,
     "disk": scenarios.full_disk,
 }
+# It runs only when asked for.
+LONG = {"soak": soak}
 INSIDE = "RINGKV_FAULTS_INSIDE"
 NO_NAMESPACES = 77
 
@@ -31,9 +34,9 @@ def parser() -> argparse.ArgumentParser:
         f"nftables. Exits with 1 on a failure, and {NO_NAMESPACES} if namespaces cannot be made.",
     )
     add = result.add_argument
-    add("--only", choices=SCENARIOS, help="one scenario (default: all)")
-    add("--seconds", type=float, default=300, help="the storm's length (default: %(default)s)")
-    add("--seed", type=int, default=0, help="decides the storm's faults")
+    add("--only", choices=SCENARIOS | LONG, help="one scenario (default: all but soak)")
+    add("--seconds", type=float, default=300, help="of a storm or soak (default: %(default)s)")
+    add("--seed", type=int, default=0, help="decides the faults")
     add("--binaries", type=Path, metavar="DIR", help="use the binaries in DIR and build nothing")
     return result
 
@@ -59,7 +62,7 @@ def main() -> int:
         output_of("mount", "-t", "tmpfs", "none", "/run")
         for name in [arguments.only] if arguments.only else SCENARIOS:
             with scratch() as directory, Lab(binaries, directory) as lab:
-                print(f"{name}: {SCENARIOS[name](lab, settings)}", flush=True)
+                print(f"{name}: {(SCENARIOS | LONG)[name](lab, settings)}", flush=True)
     except (BenchError, OSError, subprocess.TimeoutExpired) as error:
         print(f"scripts/faults: {error}", file=sys.stderr)
         return 1

@@ -4,7 +4,7 @@ import os
 import subprocess
 from collections.abc import Iterable
 from contextlib import ExitStack
-from itertools import product
+from itertools import count, product
 from pathlib import Path
 from typing import Self
 
@@ -50,6 +50,7 @@ class Lab(ExitStack):
         self.binaries = binaries
         self.directory = directory
         self.nodes: list[Node] = []
+        self.numbers = count(1)
 
     def __enter__(self) -> Self:
         ip("link set lo up")
@@ -60,7 +61,7 @@ class Lab(ExitStack):
         return self
 
     def add_node(self, *flags: str, directory: Path | None = None) -> Node:
-        number, join = len(self.nodes) + 1, []
+        number, join = next(self.numbers), []
         for first in self.nodes[:1]:
             join = [f"--join={first.address}", f"--secret-file={first.directory}/cluster.secret"]
         directory = directory or self.directory / f"node{number}"

@@ -6,7 +6,8 @@ import ssl
 import subprocess
 import time
 from collections import Counter
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPSConnection
 
@@ -34,8 +35,8 @@ def require(holds: object, what: str) -> None:
         raise BenchError(f"it is not so that {what}")
 
 
-def inflict(lab: Lab, fault: str, chance: random.Random) -> None:
-    victims = lab.nodes if fault == "kill all" else chance.sample(lab.nodes, chance.choice((1, 2)))
+def inflict(lab: Lab, fault: str, chance: random.Random, among: list[Node]) -> None:
+    victims = among if fault == "kill all" else chance.sample(among, chance.choice((1, 2)))
     if fault == "partition":
         lab.partition(victims)
     elif fault == "one-way cut":
@@ -55,26 +56,34 @@ def inflict(lab: Lab, fault: str, chance: random.Random) -> None:
         node.resume()
 
 
-def storm(lab: Lab, settings: Settings) -> str:
-    for shards in (1, 2, 1, 3, 1):
-        lab.add_node(f"--shards={shards}", "--memory=256MiB", "--repair-interval=10s")
-    chance, inflicted = random.Random(settings.seed), Counter[str]()
+@contextmanager
+def checked_history(lab: Lab, verdicts: list[str]) -> Iterator[None]:
+    """Six clients work meanwhile. All must be healed by its end."""
     command = [str(lab.binaries / "ringkv-history"), lab.addresses()]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as load:
         try:
-            end = time.monotonic() + settings.seconds
-            while time.monotonic() < end:
-                for fault in chance.sample(FAULTS, len(FAULTS)):
-                    time.sleep(chance.uniform(0.5, 2))
-                    inflict(lab, fault, chance)
-                    inflicted[fault] += 1
-            verdict, _ = load.communicate()
+            yield
+            verdicts.append(load.communicate()[0].decode().strip())
         finally:
             load.kill()
     require(load.returncode == 0, "the history is linearizable and the replicas converged")
     for node in lab.nodes:
         node.require_alive()
-    return f"{verdict.decode().strip()}; faults: {dict(inflicted)}"
+
+
+def storm(lab: Lab, settings: Settings) -> str:
+    for shards in (1, 2, 1, 3, 1):
+        lab.add_node(f"--shards={shards}", "--memory=256MiB", "--repair-interval=10s")
+    chance, inflicted = random.Random(settings.seed), Counter[str]()
+    verdicts: list[str] = []
+    with checked_history(lab, verdicts):
+        end = time.monotonic() + settings.seconds
+        while time.monotonic() < end:
+            for fault in chance.sample(FAULTS, len(FAULTS)):
+                time.sleep(chance.uniform(0.5, 2))
+                inflict(lab, fault, chance, lab.nodes)
+                inflicted[fault] += 1
+    return f"{verdicts[0]}; faults: {dict(inflicted)}"
 
 
 def exposed(lab: Lab, _: Settings) -> str:
