@@ -38,6 +38,9 @@ pub trait Socket: 'static {
     /// Bytes that nobody takes push back on the sender.
     fn poll_receive(&self, cx: &mut Context<'_>, into: &mut Vec<u8>) -> Poll<io::Result<usize>>;
 
+    /// Leaves what arrives with the kernel until the next receive.
+    fn pause(&self) {}
+
     /// Lets `append` add bytes to the send queue. The queue has no bound of its own: callers watch
     /// [`Socket::unsent_bytes`]. On a broken connection the bytes are discarded.
     fn send(&self, append: impl FnOnce(&mut Vec<u8>));

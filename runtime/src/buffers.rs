@@ -10,7 +10,6 @@ use std::io;
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use io_uring::types::BufRingEntry;
-use ringkv_env::AlignedBuf;
 
 use crate::ring::Ring;
 
@@ -18,6 +17,10 @@ pub(crate) const GROUP: u16 = 0;
 const COUNT: u16 = 256;
 /// One cache line past a power of two, so that short messages do not share one cache set.
 const BYTES: usize = (16 << 10) + 64;
+
+/// The kernel wants the entries at the start of a page, and a page may be this large.
+#[repr(align(65536))]
+struct Page(#[expect(dead_code, reason = "it is used through a pointer")] [u8; 1 << 16]);
 
 /// Its memory is never freed, since the kernel may write to it for a while after the ring closes.
 pub(crate) struct ReceiveBuffers {
@@ -28,9 +31,8 @@ pub(crate) struct ReceiveBuffers {
 
 impl ReceiveBuffers {
     pub(crate) fn register(ring: &Ring) -> io::Result<Self> {
-        let entries = Box::leak(Box::new(AlignedBuf::default()));
-        entries.resize(usize::from(COUNT) * size_of::<BufRingEntry>());
-        let entries = entries.as_mut_ptr().cast::<BufRingEntry>();
+        const { assert!(COUNT as usize * size_of::<BufRingEntry>() <= size_of::<Page>()) };
+        let entries = Box::into_raw(Box::<Page>::new_zeroed()).cast::<BufRingEntry>();
         let memory = Box::leak(Box::<[u8]>::new_uninit_slice(usize::from(COUNT) * BYTES));
 
         ring.with_submitter(|submitter| {

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code, reason = "each operation lends a path or a buffer to the kernel")]
 
+use std::cell::Cell;
 use std::ffi::CString;
 use std::io;
 use std::os::fd::RawFd;
@@ -27,6 +28,8 @@ pub struct DirectFile(Rc<Descriptor>);
 struct Descriptor {
     fd: RawFd,
     ring: Rc<Ring>,
+    /// How long the file is known to be after a power cut.
+    synced_length: Cell<u64>,
 }
 
 impl Drop for Descriptor {
@@ -59,7 +62,8 @@ impl Runtime {
         };
         match self.on_paths([path], Kind::Opens, open).await {
             Ok(fd) => {
-                Ok(DirectFile(Rc::new(Descriptor { fd: fd as _, ring: self.0.ring.clone() })))
+                let (fd, ring, synced_length) = (fd as _, self.0.ring.clone(), Cell::new(0));
+                Ok(DirectFile(Rc::new(Descriptor { fd, ring, synced_length })))
             }
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Err(io::Error::new(
                 io::ErrorKind::Unsupported,
@@ -184,11 +188,17 @@ impl File for DirectFile {
                 format!("only {written} of {length} bytes were written"),
             )),
         };
-        (buffer, result.and_then(whole))
+        let written = result.and_then(whole);
+        // Before Linux 6.7 and 6.1.64, ext4 does not sync the length that such a write gives a file.
+        let may_extend = flags != 0 && offset + length as u64 > self.0.synced_length.get();
+        (buffer, if may_extend && written.is_ok() { self.sync().await } else { written })
     }
 
     async fn sync(&self) -> io::Result<()> {
-        self.run(opcode::Fsync::new(self.fd()).flags(FsyncFlags::DATASYNC).build()).await
+        let length = self.size().await?;
+        self.run(opcode::Fsync::new(self.fd()).flags(FsyncFlags::DATASYNC).build()).await?;
+        self.0.synced_length.update(|known| known.max(length));
+        Ok(())
     }
 
     async fn allocate(&self, length: u64) -> io::Result<()> {

@@ -15,6 +15,9 @@ use crate::Parts;
 use crate::ring::Addressee;
 use crate::thread::Pulse;
 
+static AGAIN: std::sync::LazyLock<usize> =
+    std::sync::LazyLock::new(|| std::env::var("AGAIN").map_or(0, |v| v.parse().unwrap()));
+
 pub(crate) async fn drive(parts: &Parts, pulse: &Pulse, finished: &Cell<bool>) {
     let Parts { ring, sockets, timers, scheduler, doorbell } = parts;
     let mut completions = Vec::new();
@@ -34,6 +37,9 @@ pub(crate) async fn drive(parts: &Parts, pulse: &Pulse, finished: &Cell<bool>) {
         pulse.beat(idle);
         let patience = if idle { timers.patience() } else { Some(Duration::ZERO) };
         ring.enter(patience).expect("io_uring_enter failed");
+        for _ in 0..*AGAIN {
+            ring.enter(Some(Duration::ZERO)).expect("io_uring_enter failed");
+        }
         if idle {
             pulse.beat(false);
             // glommio charges the sleep to the foreground. Settling that account before any

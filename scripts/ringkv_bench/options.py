@@ -55,9 +55,9 @@ def output_of(*command: str | Path, timeout_seconds: float = 60) -> str:
     return done.stdout.strip()
 
 
-def build() -> None:
+def build(*flags: str) -> None:
     command = ["cargo", "build", "--release", "-p", "ringkv-server", "-p", "ringkv-loadgen"]
-    if subprocess.run(command, cwd=ROOT).returncode != 0:
+    if subprocess.run([*command, *flags], cwd=ROOT).returncode != 0:
         raise BenchError("the release build failed")
 
 

@@ -37,8 +37,8 @@ pub struct Config {
     /// When routine repairs may run. Those that follow a fault do not wait for it.
     pub repair_window: Option<DailyWindow>,
     pub engine: ringkv_engine::Options,
-    /// A shard's bound on each of: admitted requests, large frames on their way in, and unsent bytes.
-    /// Hints on their way to the disk get half as much.
+    /// A shard's bound on each of: admitted requests, clients' frames on their way in, and unsent bytes.
+    /// Peers' frames, and hints on their way to the disk, each get half as much.
     pub queue_bytes_max: usize,
 }
 
@@ -85,7 +85,7 @@ impl Config {
         let shard_bytes = memory_bytes / usize::from(shards);
         assert!(shard_bytes >= MEMORY_PER_SHARD_BYTES_MIN);
         let queue_bytes_max = shard_bytes / 20;
-        let engine_bytes = shard_bytes - SHARD_OVERHEAD_BYTES - 7 * queue_bytes_max / 2;
+        let engine_bytes = shard_bytes - SHARD_OVERHEAD_BYTES - 4 * queue_bytes_max;
         Self {
             dir,
             listen: Listen::default(),

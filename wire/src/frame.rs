@@ -95,17 +95,21 @@ pub fn encode<H: Head>(out: &mut Vec<u8>, id: u64, head: &H, body: &[u8]) {
     header.copy_from_slice(words.map(u32::to_le_bytes).as_flattened());
 }
 
+#[inline]
+fn word(header: &[u8; HEADER_BYTES], index: usize) -> u32 {
+    u32::from_le_bytes(header.as_chunks().0[index])
+}
+
 /// Reads the frame at the front of `buffer`, whose payload may be at most `bytes_max` long.
 #[inline]
 pub fn decode<H: Head>(buffer: &[u8], bytes_max: usize) -> Result<Decoded<'_, H>, FrameError> {
     let Some((header, rest)) = buffer.split_first_chunk::<HEADER_BYTES>() else {
         return Ok(Decoded::Incomplete { bytes: HEADER_BYTES });
     };
-    let word = |index: usize| u32::from_le_bytes(header.as_chunks().0[index]);
-    if word(2) != !word(0) {
+    if word(header, 2) != !word(header, 0) {
         return Err(FrameError::Corrupt);
     }
-    let length = word(0) as usize;
+    let length = word(header, 0) as usize;
     if length > bytes_max {
         return Err(FrameError::TooLarge { bytes: length, bytes_max });
     }
@@ -113,7 +117,7 @@ pub fn decode<H: Head>(buffer: &[u8], bytes_max: usize) -> Result<Decoded<'_, H>
     let Some(payload) = rest.get(..length) else {
         return Ok(Decoded::Incomplete { bytes });
     };
-    if word(1) != crc32c::crc32c(payload) {
+    if word(header, 1) != crc32c::crc32c(payload) {
         return Err(FrameError::Corrupt);
     }
 
@@ -123,6 +127,48 @@ pub fn decode<H: Head>(buffer: &[u8], bytes_max: usize) -> Result<Decoded<'_, H>
         .map_err(|_| FrameError::Invalid)?;
     let frame = Frame { id: envelope.id.to_native(), head, body: envelope.body.get() };
     Ok(Decoded::Complete { frame, bytes })
+}
+
+/// Checks a frame as it passes, and keeps only enough to find its id.
+pub struct Skimmer {
+    bytes_left: usize,
+    /// That of the header, and that of the payload so far.
+    checksums: [u32; 2],
+    /// An archive ends in its root, which starts with the id.
+    root: Vec<u8>,
+    root_bytes: usize,
+}
+
+impl Skimmer {
+    /// `header` is of a frame that [`decode`] has found incomplete.
+    pub fn new<H: Head>(header: &[u8; HEADER_BYTES]) -> Self {
+        Self {
+            bytes_left: word(header, 0) as usize,
+            checksums: [word(header, 1), 0],
+            root: Vec::new(),
+            root_bytes: size_of::<ArchivedEnvelope<H>>(),
+        }
+    }
+
+    /// Says how many of `bytes` are the frame's.
+    pub fn take(&mut self, bytes: &[u8]) -> usize {
+        let part = &bytes[..bytes.len().min(self.bytes_left)];
+        let before_root = self.bytes_left.saturating_sub(self.root_bytes).min(part.len());
+        self.root.extend_from_slice(&part[before_root..]);
+        self.checksums[1] = crc32c::crc32c_append(self.checksums[1], part);
+        self.bytes_left -= part.len();
+        part.len()
+    }
+
+    /// `None` until the whole frame has passed.
+    pub fn id(&self) -> Result<Option<u64>, FrameError> {
+        match self.root.first_chunk() {
+            _ if self.bytes_left > 0 => Ok(None),
+            _ if self.checksums[0] != self.checksums[1] => Err(FrameError::Corrupt),
+            Some(&id) if self.root.len() == self.root_bytes => Ok(Some(u64::from_le_bytes(id))),
+            _ => Err(FrameError::Invalid),
+        }
+    }
 }
 
 /// A frame after `prefix`, for a message that travels inside another's body.
@@ -175,6 +221,25 @@ mod tests {
             let bytes = if cut < HEADER_BYTES { HEADER_BYTES } else { whole.len() };
             assert_eq!(decode::<Reply>(&whole[..cut], 999), Ok(Decoded::Incomplete { bytes }));
         }
+    }
+
+    #[test]
+    fn a_skimmed_frame_gives_its_id_however_it_is_cut() {
+        let skim = |bytes: &[u8], step| {
+            let (header, payload) = bytes.split_first_chunk().unwrap();
+            let (mut skimmer, stream) =
+                (Skimmer::new::<Reply>(header), [payload, b"next"].concat());
+            assert_eq!(skimmer.id(), Ok(None));
+            assert_eq!(
+                stream.chunks(step).map(|part| skimmer.take(part)).sum::<usize>(),
+                payload.len()
+            );
+            skimmer.id()
+        };
+        let mut bytes = encoded();
+        (1..bytes.len()).for_each(|step| assert_eq!(skim(&bytes, step), Ok(Some(9))));
+        bytes[HEADER_BYTES] ^= 1;
+        assert_eq!(skim(&bytes, 7), Err(FrameError::Corrupt));
     }
 
     #[test]

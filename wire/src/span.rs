@@ -69,6 +69,10 @@ impl Cut {
         KeyRef::parse_prefix(&self.key).ok()
     }
 
+    pub fn memory_bytes(&self) -> usize {
+        self.key.len()
+    }
+
     /// The lowest token that a later key can have.
     pub fn next_token(&self) -> Token {
         Token(self.token.0.saturating_add(self.key.is_empty().into()))

@@ -4,6 +4,8 @@
 //! 2. A burst writes the oldest batch, and with it any later ones that are full or hold many writes.
 //! 3. Batches are applied and resolved in order. A failure ends the segment, and fails every batch
 //!    behind it that was already sent, since replay stops at the first gap.
+//! 4. Once it is idle it writes an empty batch, which says that those before it were synced.
+//!    Without that, damage to them would pass for a torn write after a crash.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -25,6 +27,7 @@ use crate::{Error, Host, SyncMode};
 
 const FLIGHTS_MAX: usize = 4;
 const SYNC_PERIOD: Duration = Duration::from_millis(10);
+const IDLE_BEFORE_WITNESS: Duration = Duration::from_secs(1);
 /// Shorter delays are saved up, since timers are coarse.
 const DELAY_MIN: Duration = Duration::from_micros(500);
 const DELAY_MAX: Duration = Duration::from_millis(500);
@@ -59,6 +62,8 @@ struct Writer<'a, E: Host> {
     /// The requests for a flush that a frozen memtable has answered.
     flush_ticket: u64,
     sync_due: Option<Duration>,
+    /// Set while the newest frame has rows.
+    witness_due: Option<Duration>,
     /// What back-pressure has charged and the writer has not yet waited.
     delay: Duration,
 }
@@ -71,6 +76,7 @@ impl<E: Host> Shard<E> {
             previous_end: 0,
             flush_ticket: 0,
             sync_due: None,
+            witness_due: None,
             delay: Duration::ZERO,
         };
         writer.run().await;
@@ -87,12 +93,16 @@ impl<'a, E: Host> Writer<'a, E> {
                 .log
                 .wake
                 .wait_until(|| self.batches() > 0 || self.is_draining() || self.should_freeze());
-            match self.sync_due {
+            match self.sync_due.or(self.witness_due) {
                 Some(due) => drop(shard.env.before(due, work).await),
                 None => work.await,
             }
             if self.sync_due.is_some_and(|due| shard.env.now() >= due) {
                 self.sync().await;
+            }
+            if self.witness_due.take_if(|due| shard.env.recent() >= *due).is_some() {
+                // It is declined only if the disk is full or the shard is closing.
+                _ = shard.write(&[]);
             }
             if self.is_segment_spent() {
                 self.end_segment().await;
@@ -149,7 +159,7 @@ impl<'a, E: Host> Writer<'a, E> {
     async fn freeze(&mut self) {
         self.end_segment().await;
         let shard = self.shard;
-        self.flush_ticket = shard.chores.flush.ticket();
+        (self.flush_ticket, self.witness_due) = (shard.chores.flush.ticket(), None);
         let rows = shard.active.replace(Memtable::new(&shard.options)).into();
         shard.frozen.replace(Some(Frozen { rows, ticket: self.flush_ticket }));
         shard.freezes.set(shard.freezes.get() + 1);
@@ -278,6 +288,8 @@ impl<'a, E: Host> Writer<'a, E> {
         let shard = self.shard;
         let open = self.open.as_mut().expect("a segment outlasts its writes");
         open.written = offset + buffer.len() as u64;
+        self.witness_due =
+            frame::rows(buffer).next().map(|_| shard.env.recent() + IDLE_BEFORE_WITNESS);
         match shard.options.sync {
             SyncMode::Group => open.mark_synced(shard),
             SyncMode::Periodic => {

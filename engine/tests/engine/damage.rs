@@ -154,6 +154,18 @@ fn a_torn_tail_is_dropped_without_alarm() {
 }
 
 #[test]
+fn damage_to_the_last_write_before_a_pause_is_not_taken_for_a_torn_tail() {
+    let rig = Rig::new(1);
+    rig.run(async |node| {
+        node.fill(0..2, SMALL, 1).await;
+        node.idle(2).await;
+    });
+    let log = rig.files("log").remove(0);
+    rig.drive().flip_bit(&log, 4096 + 40, 0);
+    assert!(check_aftermath(&rig, &log).contains(&1));
+}
+
+#[test]
 fn a_missing_last_segment_is_not_taken_for_an_empty_one() {
     let (rig, logs) = killed_rig(1);
     rig.drive().remove_file(&logs[0]);

@@ -68,6 +68,10 @@ impl Socket for TcpSocket {
         }
     }
 
+    fn pause(&self) {
+        self.sockets().stop_receiving(self.index, &mut self.connection());
+    }
+
     #[inline]
     fn send(&self, append: impl FnOnce(&mut Vec<u8>)) {
         let (sockets, mut connection) = (self.sockets(), self.connection());

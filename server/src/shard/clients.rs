@@ -31,6 +31,10 @@ impl Keyed for Request {
     fn is_get(&self) -> bool {
         matches!(self.operation, Operation::Get { .. })
     }
+
+    fn refuse<E: Env>(responder: &Responder<E>, id: u64, failure: Failure) {
+        reply(responder, id, failure.into(), &[]);
+    }
 }
 
 pub(super) async fn serve<E: Env>(
@@ -43,7 +47,7 @@ pub(super) async fn serve<E: Env>(
     connection::serve(shard, socket, group, frames, |responder, frame| {
         let id = frame.id;
         if let Err(failure) = start(responder, &commits, bearer, frame) {
-            reply(responder, id, failure.into(), &[]);
+            Request::refuse(responder, id, failure);
         }
     })
     .await;

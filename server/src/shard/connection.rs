@@ -30,6 +30,23 @@ const RUNNING_MANY: usize = 128;
 /// The head of a frame whose body, if it has one, starts with a key.
 pub(super) trait Keyed: Head {
     fn is_get(&self) -> bool;
+
+    /// Answers a request that was never looked at.
+    fn refuse<E: Env>(responder: &Responder<E>, id: u64, failure: Failure);
+}
+
+/// The memory for frames that are still arriving.
+#[derive(Clone)]
+pub(super) struct FrameRoom {
+    pub(super) large: Budget,
+    /// Small frames, and the starts of large ones that wait their turn.
+    other: Budget,
+}
+
+impl FrameRoom {
+    pub(super) fn new(bytes: usize) -> Self {
+        Self { large: Budget::new(bytes / 2), other: Budget::new(bytes / 2) }
+    }
 }
 
 /// A connection's sending side, shared with the tasks of its unfinished requests.
@@ -76,12 +93,12 @@ pub(super) async fn serve<E: Env, H: Keyed>(
     shard: Rc<Shard<E>>,
     socket: Channel<E>,
     group: Tasks,
-    frames: Budget,
+    room: FrameRoom,
     handle: impl Fn(&Rc<Responder<E>>, Frame<'_, H>),
 ) {
     let responder = Rc::new(Responder { shard, socket, requests: Tasks::default() });
     let Responder { shard, socket, requests } = &*responder;
-    match group.unless_stopped(read_frames(&responder, &frames, handle)).await {
+    match group.unless_stopped(read_frames(&responder, &room, handle)).await {
         None | Some(Ok(()) | Err(TransportError::Closed)) => {
             let replies_sent = async {
                 requests.join().await;
@@ -96,7 +113,7 @@ pub(super) async fn serve<E: Env, H: Keyed>(
 
 async fn read_frames<E: Env, H: Keyed>(
     responder: &Rc<Responder<E>>,
-    frames: &Budget,
+    room: &FrameRoom,
     handle: impl Fn(&Rc<Responder<E>>, Frame<'_, H>),
 ) -> Result<(), TransportError> {
     let (env, socket) = (&responder.shard.env, &responder.socket);
@@ -133,11 +150,37 @@ async fn read_frames<E: Env, H: Keyed>(
             reader.fill(socket).await?;
             continue;
         }
-        let _room = match reader.wanted_bytes() {
-            bytes if bytes > SMALL_FRAME_BYTES => Some(frames.take(bytes).await),
-            _ => None,
-        };
-        let rest = env.before(env.now() + STALL_MAX, reader.fill(socket));
-        rest.await.ok_or(TransportError::TimedOut)??;
+        if let Some(id) = finish_frame::<E, H>(env, socket, &mut reader, room).await? {
+            H::refuse(responder, id, overloaded("requests are still arriving"));
+        }
     }
+}
+
+/// Receives the rest of a frame that has begun to arrive. Gives its id if there was no room for it.
+async fn finish_frame<E: Env, H: Head>(
+    env: &E,
+    socket: &Channel<E>,
+    reader: &mut Reader,
+    room: &FrameRoom,
+) -> Result<Option<u64>, TransportError> {
+    let (wanted, held) = (reader.wanted_bytes(), reader.held_bytes());
+    let is_large = wanted > SMALL_FRAME_BYTES;
+    let mut permit = match is_large {
+        true => room.large.try_take(wanted),
+        false => room.other.try_take(wanted.max(held)),
+    };
+    if is_large
+        && permit.is_none()
+        && let Some(_waiting) = room.other.try_take(held)
+    {
+        socket.pause();
+        permit = Some(room.large.take(wanted).await);
+    }
+    let rest = async {
+        match permit {
+            Some(_) => reader.fill(socket).await.map(|()| None),
+            None => reader.skip::<H>(socket).await,
+        }
+    };
+    env.before(env.recent() + STALL_MAX, rest).await.ok_or(TransportError::TimedOut)?
 }

@@ -31,6 +31,7 @@ use ringkv_env::{Budget, Class, Env, Net, Tasks};
 use ringkv_wire::message::Failure;
 use ringkv_wire::{Epoch, Slice, Timestamp, Tokens};
 
+use self::connection::FrameRoom;
 use self::coordinator::Pace;
 use self::hints::Hints;
 use self::meter::Meter;
@@ -79,9 +80,9 @@ struct Limits {
     /// The bytes of the requests that this shard is coordinating.
     requests: Budget,
     disk_reads: Budget,
-    /// The bytes of large frames that are still arriving. Clients cannot crowd peers out.
-    client_frames: Budget,
-    peer_frames: Budget,
+    /// Apart, so that clients cannot crowd peers out.
+    client_frames: FrameRoom,
+    peer_frames: FrameRoom,
     unsent_bytes_max: usize,
     strangers: http::Strangers,
 }
@@ -132,8 +133,8 @@ impl<E: Env> ShardCore<E> {
         let limits = Limits {
             requests: Budget::new(queue_bytes_max),
             disk_reads: Budget::new(DISK_READS_MAX),
-            client_frames: Budget::new(queue_bytes_max / 2),
-            peer_frames: Budget::new(queue_bytes_max / 2),
+            client_frames: FrameRoom::new(queue_bytes_max),
+            peer_frames: FrameRoom::new(queue_bytes_max / 2),
             unsent_bytes_max: queue_bytes_max,
             strangers: http::Strangers::new(queue_bytes_max),
         };

@@ -21,6 +21,12 @@ impl Keyed for ReplicaRequest {
     fn is_get(&self) -> bool {
         matches!(self.operation, ReplicaOperation::Read | ReplicaOperation::Digest)
     }
+
+    fn refuse<E: Env>(responder: &Responder<E>, id: u64, failure: Failure) {
+        responder.send(id, &ReplicaReply::Failed(failure.into()), &[], |it| {
+            ReplicaReply::Failed(it.into())
+        });
+    }
 }
 
 pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: Channel<E>, group: Tasks) {

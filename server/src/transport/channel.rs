@@ -165,6 +165,10 @@ impl<E: Env> Socket for Channel<E> {
         }
     }
 
+    fn pause(&self) {
+        self.socket().pause();
+    }
+
     #[inline]
     fn send(&self, append: impl FnOnce(&mut Vec<u8>)) {
         match self {

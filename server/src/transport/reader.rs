@@ -1,7 +1,7 @@
 //! Cutting a socket's bytes into frames, which are read where they lie.
 
 use ringkv_env::Socket;
-use ringkv_wire::frame::{self, Decoded, Frame, FrameError, Head};
+use ringkv_wire::frame::{self, Decoded, Frame, FrameError, HEADER_BYTES, Head, Skimmer};
 use ringkv_wire::handshake::{HandshakeError, decode_opening};
 
 use smallvec::SmallVec;
@@ -89,6 +89,31 @@ impl Reader {
     /// How much the next [`Reader::fill`] will hold.
     pub(crate) fn wanted_bytes(&self) -> usize {
         self.wanted
+    }
+
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.buffer.capacity()
+    }
+
+    /// Lets the unfinished frame pass without holding it, and gives its id. Gives `None`, and frees
+    /// what it can, if not even the header is there.
+    pub(crate) async fn skip<H: Head>(
+        &mut self,
+        socket: &impl Socket,
+    ) -> Result<Option<u64>, TransportError> {
+        let Some(header) = self.buffer[self.consumed..].first_chunk() else {
+            self.release();
+            return self.fill(socket).await.map(|()| None);
+        };
+        let mut skimmer = Skimmer::new::<H>(header);
+        (self.consumed, self.wanted) = (self.consumed + HEADER_BYTES, 1);
+        loop {
+            self.consumed += skimmer.take(&self.buffer[self.consumed..]);
+            match skimmer.id()? {
+                None => self.fill(socket).await?,
+                id => return Ok(id),
+            }
+        }
     }
 
     /// Receives until another try at a frame can get further. Dropping it loses nothing.

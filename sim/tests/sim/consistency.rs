@@ -235,3 +235,29 @@ fn a_node_a_year_ahead_neither_stamps_nor_expires_nor_closes() {
         assert_holds(client.get_with("session", read_at(Level::All)).await, "");
     });
 }
+
+#[test]
+fn no_stamp_is_so_high_that_a_later_put_is_done_and_yet_loses() {
+    scenario(2, async |bed| {
+        let ([a, ..], client) = three_nodes(bed).await;
+        let write = Operation::Write { level: None, stamping: Stamping::Raised };
+        let highest =
+            ringkv_wire::Row::tombstone(row(&a, "k", b"").view().key(), Timestamp(u64::MAX));
+        let answer = bed.probe(&a).await.call(write, highest.view().bytes()).await;
+        assert!(matches!(answer, Ok(Answer::Failed(it)) if it.kind == FailureKind::Invalid));
+        client.put("k", "v").await.unwrap();
+        assert_holds(client.get("k").await, "v");
+    });
+}
+
+#[test]
+fn a_sole_replica_checks_a_write_from_a_slow_clock_too() {
+    scenario(5, async |bed| {
+        bed.form_with(1, |_| ()).await;
+        let (fast, slow) = (bed.client(), bed.client());
+        slow.machine().set_clock_skew(-2_000_000);
+        fast.put("k", "first").await.unwrap();
+        slow.put("k", "second").await.unwrap();
+        assert_holds(fast.get("k").await, "second");
+    });
+}

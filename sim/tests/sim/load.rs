@@ -5,6 +5,9 @@ use futures_util::future::join_all;
 use ringkv_env::Socket;
 use ringkv_wire::message::{Answer, FailureKind, Operation, Stamping};
 
+use ringkv_wire::message::Request;
+use ringkv_wire::{Epoch, frame};
+
 use crate::*;
 
 /// A healthy request takes about two milliseconds, and the slow party a second or for ever.
@@ -172,5 +175,30 @@ fn a_client_that_never_reads_costs_bounded_memory_and_stops_nobody() {
         assert!(worst_latency(bed, &a).await < LATENCY_MAX);
         assert_holds(client.get("large").await, &value);
         probes.len() * gets * value.len()
+    });
+}
+
+#[test]
+fn many_connections_that_each_start_a_frame_cost_bounded_memory_and_are_answered() {
+    assert_bounded(async |bed, [a, ..]| {
+        let (mut frame, mut probes) = (Vec::new(), Vec::new());
+        let head = Request { epoch: Epoch(0), timeout_ms: 2000, operation: PUT };
+        frame::encode(&mut frame, 1, &head, row(&a, "k", &vec![7; 60 << 10]).view().bytes());
+        let (most, last) = frame.split_at(frame.len() - 1);
+        for _ in 0..1800 {
+            let probe = bed.probe(&a).await;
+            probe.socket.send(|out| out.extend_from_slice(most));
+            probe.socket.drained(0).await;
+            probes.push(probe);
+        }
+        let mut last_probe = probes.pop().unwrap();
+        last_probe.socket.send(|out| out.extend_from_slice(last));
+        let answer = last_probe.receive().await;
+        assert!(matches!(answer, Ok(Answer::Failed(it)) if it.kind == FailureKind::Overloaded));
+        assert_eq!(
+            last_probe.call(GET, row(&a, "k", &[]).view().key().bytes()).await,
+            Ok(Answer::Absent)
+        );
+        probes.len() * frame.len()
     });
 }

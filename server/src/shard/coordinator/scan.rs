@@ -59,7 +59,8 @@ pub(in crate::shard) fn query_bytes(query: &Query) -> usize {
         Target::Term { name, term } => name.len() + term.len(),
         Target::Tokens(_) => 0,
     };
-    target + PAGE_BYTES.min(1024 * query.limit as usize)
+    let cursor = query.cursor.as_ref().map_or(0, Cut::memory_bytes);
+    target + cursor + PAGE_BYTES.min(1024 * query.limit as usize)
 }
 
 impl<E: Env> Shard<E> {

@@ -25,6 +25,9 @@ use crate::shard::Shard;
 use crate::shard::outcome::Outcome;
 use crate::shard::replica::Started;
 
+/// At the very top no stamp could be raised above a row, and a put that lost would be called done.
+const RAISED_MAX: Timestamp = Timestamp(u64::MAX / 2);
+
 impl<E: Env> Shard<E> {
     /// Where this shard is the only replica, a plain write that passes every step with no wait
     /// needs no task. Gives `None`, with nothing stored, for any other.
@@ -162,7 +165,9 @@ impl<E: Env> Shard<E> {
         timestamp: Timestamp,
         stamping: Stamping,
     ) -> Result<Option<Timestamp>, Failure> {
-        if stamping == Stamping::Raised {
+        if timestamp > RAISED_MAX && stamping == Stamping::Raised {
+            return Err(invalid(format!("timestamp {timestamp} is above the limit, {RAISED_MAX}")));
+        } else if stamping == Stamping::Raised {
             return Ok(None);
         }
         let (now, tolerance) = (self.trusted_time()?.0, self.clocks.borrow().tolerance);

@@ -121,7 +121,7 @@ pub(super) async fn upload<E: Env>(
         return Err(too_large.into());
     }
     let collect = async {
-        let room = shard.limits.client_frames.take(bytes_max as usize).await;
+        let room = shard.limits.client_frames.large.take(bytes_max as usize).await;
         match Limited::new(body, limit).collect().await {
             Ok(value) => Ok((value.to_bytes(), room)),
             Err(error) if error.is::<LengthLimitError>() => Err(too_large.into()),
