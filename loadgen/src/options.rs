@@ -122,7 +122,7 @@ pub(crate) struct Options {
     /// A level as `ringkv put` takes it (not for redis://) [default: the table's own]
     #[arg(long, value_name = "LEVEL")]
     pub(crate) consistency: Option<Level>,
-    /// Follow each batch of writes with WAITAOF 1 REPLICAS, and time them to its reply (redis:// only)
+    /// Follow each batch of writes with WAIT and WAITAOF 1 REPLICAS, and time them to the end (redis:// only)
     #[arg(long, value_name = "REPLICAS")]
     pub(crate) wait_aof: Option<u8>,
     /// Decides the sequence of keys, reads and writes

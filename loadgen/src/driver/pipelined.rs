@@ -28,10 +28,17 @@ pub(crate) trait Codec: Clone {
 
     fn decode(buffer: &[u8]) -> Result<Decoded<'_>, &'static str>;
 
-    /// A request that follows each batch with writes in it. They count as done only once it does.
-    fn barrier(&self) -> Option<&[u8]> {
-        None
+    /// Requests that follow each batch with writes in it. Those are done once the last of these is.
+    fn barrier(&self) -> &[Vec<u8>] {
+        &[]
     }
+}
+
+/// What a reply is owed to.
+#[derive(Clone, Copy)]
+enum Owed {
+    Request(Ticket),
+    Barrier { is_last: bool },
 }
 
 /// What the front of a buffer holds.
@@ -56,8 +63,8 @@ pub(crate) struct Pipelined<C> {
     /// Why the connection is to be dropped at the next tick.
     trouble: Option<String>,
     actions: VecDeque<Action<()>>,
-    /// With their deadlines, oldest first; `None` is a barrier. The first `sent` have left the outbox.
-    requests: VecDeque<(Option<Ticket>, Duration)>,
+    /// With their deadlines, oldest first. The first `sent` have left the outbox.
+    requests: VecDeque<(Owed, Duration)>,
     sent: usize,
     /// Writes that were acknowledged, and wait for the barrier behind them.
     held: Vec<(Ticket, Duration)>,
@@ -101,13 +108,14 @@ impl<C: Codec> Pipelined<C> {
                 Decoded::Complete { answer, bytes: length } => {
                     self.sent = self.sent.checked_sub(1).ok_or("it replied to no request")?;
                     match self.requests.pop_front().expect("it was counted as sent") {
-                        (Some(ticket), deadline)
-                            if self.codec.barrier().is_some() && answer == Answer::Done =>
+                        (Owed::Request(ticket), deadline)
+                            if !self.codec.barrier().is_empty() && answer == Answer::Done =>
                         {
                             self.held.push((ticket, deadline));
                         }
-                        (Some(ticket), _) => end(ticket, answer),
-                        (None, _) => {
+                        (Owed::Request(ticket), _) => end(ticket, answer),
+                        (Owed::Barrier { is_last: false }, _) => {}
+                        (Owed::Barrier { is_last: true }, _) => {
                             // The writes have been applied, whatever became of their barrier.
                             let answer = match answer {
                                 Answer::Refused(why) => Answer::Unknown(why),
@@ -145,7 +153,7 @@ impl<C: Codec> Driver for Pipelined<C> {
         }
         self.outbox_has_writes |= value.is_some();
         self.codec.encode(&mut self.outbox, &ticket.key().bytes(), value, level);
-        self.requests.push_back((Some(ticket), now.monotonic + self.timeout));
+        self.requests.push_back((Owed::Request(ticket), now.monotonic + self.timeout));
     }
 
     fn poll_action(&mut self) -> Option<Action<()>> {
@@ -153,11 +161,12 @@ impl<C: Codec> Driver for Pipelined<C> {
     }
 
     fn take_unsent(&mut self, now: Now, (): (), out: &mut Vec<u8>) {
-        if mem::take(&mut self.outbox_has_writes)
-            && let Some(barrier) = self.codec.barrier()
-        {
-            self.outbox.extend_from_slice(barrier);
-            self.requests.push_back((None, now.monotonic + self.timeout));
+        let barrier =
+            if mem::take(&mut self.outbox_has_writes) { self.codec.barrier() } else { &[] };
+        for (at, request) in barrier.iter().enumerate() {
+            self.outbox.extend_from_slice(request);
+            let owed = Owed::Barrier { is_last: at + 1 == barrier.len() };
+            self.requests.push_back((owed, now.monotonic + self.timeout));
         }
         mem::swap(out, &mut self.outbox);
         self.sent = self.requests.len();
@@ -179,8 +188,8 @@ impl<C: Codec> Driver for Pipelined<C> {
         }
         let Some(why) = self.trouble.take() else { return };
         self.held.iter().for_each(|&(ticket, _)| end(ticket, Answer::Unknown(&why)));
-        for (at, &(ticket, _)) in self.requests.iter().enumerate() {
-            let Some(ticket) = ticket else { continue };
+        for (at, &(owed, _)) in self.requests.iter().enumerate() {
+            let Owed::Request(ticket) = owed else { continue };
             end(ticket, if at < self.sent { Answer::Unknown(&why) } else { Answer::Refused(&why) });
         }
         let mut actions = mem::take(&mut self.actions);

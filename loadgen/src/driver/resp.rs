@@ -1,4 +1,4 @@
-//! As much of the Redis protocol (RESP2) as GET, SET and WAITAOF need.
+//! As much of the Redis protocol (RESP2) as GET, SET, WAIT and WAITAOF need.
 
 use ringkv_client::Level;
 use ringkv_client::limits::VALUE_BYTES_MAX;
@@ -14,21 +14,26 @@ const NOT_RESP: &str = "its reply is not a Redis reply to GET or SET; check the 
 
 #[derive(Clone)]
 pub(crate) struct Resp {
-    wait_aof: Option<Vec<u8>>,
+    barrier: Vec<Vec<u8>>,
 }
 
 impl Resp {
     /// With `replicas`, a write is done once the server and so many replicas have synced it.
+    ///
+    /// A replica reports only when asked, and may answer before it syncs. WAITAOF alone can then stall
+    /// for up to a second. After a WAIT it asks a second time. With no timeout, both answer only
+    /// once their counts are reached.
     pub(crate) fn new(replicas: Option<u8>) -> Self {
-        // With no timeout of its own, WAITAOF answers only once the counts are reached.
-        let command = |replicas: u8| {
-            let digits = replicas.to_string();
-            format!(
-                "*4\r\n$7\r\nWAITAOF\r\n$1\r\n1\r\n${}\r\n{digits}\r\n$1\r\n0\r\n",
-                digits.len()
-            )
+        let commands = match replicas {
+            None => vec![],
+            Some(0) => vec!["WAITAOF 1 0 0".to_owned()],
+            Some(count) => vec![format!("WAIT {count} 0"), format!("WAITAOF 1 {count} 0")],
         };
-        Self { wait_aof: replicas.map(command).map(String::into_bytes) }
+        let encode = |command: &String| {
+            let words = command.split(' ').map(|word| format!("${}\r\n{word}\r\n", word.len()));
+            format!("*{}\r\n{}", words.clone().count(), String::from_iter(words)).into_bytes()
+        };
+        Self { barrier: commands.iter().map(encode).collect() }
     }
 }
 
@@ -47,8 +52,8 @@ impl Codec for Resp {
         decode(buffer)
     }
 
-    fn barrier(&self) -> Option<&[u8]> {
-        self.wait_aof.as_deref()
+    fn barrier(&self) -> &[Vec<u8>] {
+        &self.barrier
     }
 }
 
@@ -75,7 +80,7 @@ fn decode(buffer: &[u8]) -> Result<Decoded<'_>, &'static str> {
     };
     let line_bytes = newline + 1;
     let answer = match &buffer[..newline] {
-        b"+OK\r" => Answer::Done,
+        b"+OK\r" | [b':', .., b'\r'] => Answer::Done,
         b"$-1\r" => Answer::Absent,
         [b'$', digits @ .., b'\r'] => {
             let bytes = line_bytes + length(digits).ok_or(NOT_RESP)? + 2;
@@ -127,6 +132,7 @@ mod tests {
     fn a_reply_cut_anywhere_asks_for_more_but_never_past_its_end() {
         for (reply, answer) in [
             (&b"+OK\r\n"[..], Answer::Done),
+            (b":2\r\n", Answer::Done),
             (b"*2\r\n:1\r\n:12\r\n", Answer::Done),
             (b"$-1\r\n", Answer::Absent),
             (b"$4\r\na\r\nb\r\n", Answer::Found(b"a\r\nb")),

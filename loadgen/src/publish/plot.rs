@@ -164,13 +164,14 @@ impl Plot<'_> {
         X: AsRangedCoord<Value = f64, CoordDescType: ValueFormatter<f64>>,
     {
         area.fill(&WHITE)?;
-        area.draw(&Text::new(xml_safe(self.title), (90, 16), (FONT, 21)))?;
+        area.draw(&Text::new(xml_safe(self.title), (96, 16), (FONT, 21)))?;
         let (left, right) = area.split_horizontally(SIZE.0 - LEGEND_WIDTH);
         let mut chart = ChartBuilder::on(&left)
             .margin_top(LEGEND_TOP - 6)
+            .margin_left(12)
             .margin_right(36)
             .x_label_area_size(52)
-            .y_label_area_size(90)
+            .y_label_area_size(84)
             .build_cartesian_2d(x, self.latency_range().log_scale())?;
         chart
             .configure_mesh()

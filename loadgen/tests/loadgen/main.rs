@@ -123,8 +123,8 @@ fn one_waitaof_follows_each_batch_of_writes_and_none_follows_reads() {
 
 #[test]
 fn a_write_whose_waitaof_fails_or_is_never_answered_is_unknown() {
-    // The probe and the SET are answered before the freeze.
-    for fault in [Fault::CannotSync, Fault::FreezesAt(3)] {
+    // The probe, the SET and the WAIT are answered before the freeze.
+    for fault in [Fault::CannotSync, Fault::FreezesAt(4)] {
         let flags =
             "--wait-aof 1 --connections 1 --reads 0 --rate 1 --duration 1ms --timeout 500ms";
         let report = report(&Mock::start(Protocol::Redis, fault), 0, flags);

@@ -143,7 +143,8 @@ impl Connection {
                     return Ok(());
                 }
             }
-            let key = head.split(' ').nth(1).unwrap().strip_prefix("/kv/").unwrap().as_bytes();
+            let key =
+                head.split([' ', '?']).nth(1).unwrap().strip_prefix("/kv/").unwrap().as_bytes();
             let length = head.split_once("Content-Length: ").map(|(_, rest)| rest.trim().parse());
             let value = length.map(|bytes| self.read(bytes.unwrap())).transpose()?;
             self.admit()?;
@@ -178,6 +179,7 @@ impl Connection {
                     store.barriers.push((std::mem::take(&mut sets), command));
                     b"*2\r\n:1\r\n:1\r\n".to_vec()
                 }
+                [wait, ..] if wait == b"WAIT" => b":1\r\n".to_vec(),
                 [_, key, value] if store.put(key, value) => b"+OK\r\n".to_vec(),
                 [_, _, _] => b"-READONLY \x1b[2Jno\r\n".to_vec(),
                 words => store.get(&words[1]).map_or(b"$-1\r\n".to_vec(), |value| {

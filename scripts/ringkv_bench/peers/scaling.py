@@ -1,5 +1,6 @@
 """More than one core: three replicas, and two shards. Nothing is pinned."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -8,7 +9,7 @@ from .. import servers
 from ..load import Load, Result
 from ..options import BLOB_BYTES
 from ..process import HOST, Server
-from ..servers import Ringkv, cluster_of
+from ..servers import RedisServer, Ringkv, cluster_of
 from .turns import SHAPES, TEN_TO_ONE, Bench, Group, awake, in_both_shapes, running, shape_of
 
 QUORUM = in_both_shapes("quorum", 100)
@@ -21,14 +22,15 @@ QUORUM_SECONDS = 4
 CLUSTER_SECONDS = 8
 SHARDS_SECONDS = 2
 FIRST_VALKEY_INDEX = 3
+# `hz` sets how soon an idle server notices a timeout.
+PRIMARY_SETTINGS = {"repl-diskless-sync-delay": "0", "hz": "500"}
+NUDGE_SECONDS = 0.005
 AT_QUORUM = "--consistency=quorum"
 
 
 @contextmanager
 def replicated_valkey(bench: Bench) -> Iterator[list[Server]]:
-    primary = servers.valkey(
-        bench.site, FIRST_VALKEY_INDEX, None, {"repl-diskless-sync-delay": "0"}
-    )
+    primary = servers.valkey(bench.site, FIRST_VALKEY_INDEX, None, PRIMARY_SETTINGS)
     follow = {"replicaof": f"{HOST} {primary.port}"}
     group = [
         primary,
@@ -45,11 +47,24 @@ def replicated_valkey(bench: Bench) -> Iterator[list[Server]]:
         server.discard()
 
 
+def keep_nudging(primary: RedisServer, seconds: float) -> None:
+    """Has the replicas asked for their progress, with a WAIT that cannot be met.
+
+    Unasked they report once a second, so all stands still whenever every client is waiting.
+    """
+    end = time.monotonic() + seconds + 0.1
+    while time.monotonic() < end:
+        primary.ask("WAIT 3 1")
+        time.sleep(NUDGE_SECONDS)
+
+
 def group_turn(
     bench: Bench, group: Sequence[Server], load: Load, seconds: float, flag: str
 ) -> Result:
     """Members that were stopped would take each other for dead, so they are left to settle."""
-    result = load.measure(group[0], seconds, flag, *bench.flags(), others=group[1:])
+    first, *others = group
+    nudge = partial(keep_nudging, first, seconds) if isinstance(first, RedisServer) else None
+    result = load.measure(first, seconds, flag, *bench.flags(), others=others, meanwhile=nudge)
     for server in group:
         server.settle(0.2)
     return result
@@ -75,7 +90,10 @@ def quorum(bench: Bench, cells: list[str]) -> None:
         "the machine's CPUs and disk, and costs are the sum over the three. ringkv has its "
         "defaults and writes at QUORUM, and each of its clients has a connection to each node. "
         "Valkey has two replicas, and each batch that a connection sends ends in one "
-        "`WAITAOF 1 1 0`. Either way two of three copies are synced before a put counts."
+        "`WAIT 1 0` and one `WAITAOF 1 1 0`. Either way two of three copies are synced before a "
+        "put counts. With `WAITAOF` alone Valkey often stalls until its replicas' next report, up "
+        "to a second later; the `WAIT`, `hz 500` and a further client that has the replicas asked "
+        f"every {1000 * NUDGE_SECONDS:g} ms are there to spare it that."
     )
 
 

@@ -28,7 +28,8 @@ def run(site: Site) -> Report:
         "another, except for repair, where three share the machine. Every write is synced.",
         f"A case that is timed is one run of {site.options.seconds or SECONDS:g} s, so trust "
         "differences of two times and not of a fifth. Server CPU is counted until the node is "
-        "quiet, but short runs leave out most compaction. Client CPU includes its start-up.",
+        "quiet, so a case pays for any flush that falls in it, but short runs leave out most "
+        "compaction. Client CPU includes its start-up.",
         "`4x16` is connections x pipeline depth, and `x64` is the tasks or threads that share one "
         "client. Sizes and connections are driven by ringkv-loadgen, whose least value is 16 B, "
         "and the Rust clients by ringkv-calls. The cost of opening connections is shown apart.",

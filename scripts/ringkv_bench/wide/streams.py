@@ -52,8 +52,12 @@ def connections(sheet: Sheet) -> None:
     for interface, node in interfaces(sheet):
         load = preloaded(sheet, interface, node, 100)
         for count in CONNECTIONS:
-            load, before = replace(load, connections=count, pipeline=1), node.cpu_seconds()
+            load = replace(load, connections=count, pipeline=1)
             connect = partial(load.run, [node], 0, *node.credentials_if_needed())
+            # The first time, the node also faults in memory that later connections reuse.
+            connect()
+            node.settle(0.05)
+            before = node.cpu_seconds()
             sheet.once(f"{interface} {count}x1 connect", [node], count, 0, connect)
             opening = node.cpu_seconds() - before
             for operation, reads in READS.items():
