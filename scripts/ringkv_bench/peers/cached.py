@@ -33,8 +33,8 @@ class Workload:
 
 
 WORKLOADS = [
-    Workload("put", 100, 2_000_000, 0, 6, {"workers": "64"}),
-    Workload("put", BLOB_BYTES, 100_000, 0, 6, {"workers": "16"}),
+    Workload("put", 100, 2_000_000, 0, 8, {"workers": "64"}),
+    Workload("put", BLOB_BYTES, 100_000, 0, 8, {"workers": "16"}),
     Workload("get-cached", 100, 100_000, 1, 2, KVROCKS_GET_SETTINGS),
     Workload("get-cached", BLOB_BYTES, 20_000, 1, 2, KVROCKS_GET_SETTINGS),
     Workload("mix", 100, 100_000, TEN_TO_ONE, 4, KVROCKS_MIX_SETTINGS),
