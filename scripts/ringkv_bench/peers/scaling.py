@@ -41,7 +41,7 @@ def replicated_valkey(bench: Bench) -> Iterator[list[Server]]:
             stack.enter_context(server)
         primary.wait_until(lambda: primary.ask("INFO replication").count(b"state=online") == 2)
         # A replica is sent nothing more until it has first acknowledged, within a second.
-        primary.wait_until(lambda: b":2\r\n" in primary.ask("WAITAOF 1 2 1000"))
+        Load(bench.options, 1, 100).preload([primary], "--wait-aof=2")
         yield list(group)
     for server in group:
         server.discard()
@@ -91,7 +91,7 @@ def quorum(bench: Bench, cells: list[str]) -> None:
         "defaults and writes at QUORUM, and each of its clients has a connection to each node. "
         "Valkey has two replicas, and each batch that a connection sends ends in one "
         "`WAIT 1 0` and one `WAITAOF 1 1 0`. Either way two of three copies are synced before a "
-        "put counts. With `WAITAOF` alone Valkey often stalls until its replicas' next report, up "
+        "put counts. With `WAITAOF` alone Valkey can stall until its replicas' next report, up "
         "to a second later; the `WAIT`, `hz 500` and a further client that has the replicas asked "
         f"every {1000 * NUDGE_SECONDS:g} ms are there to spare it that."
     )
