@@ -1,7 +1,7 @@
 //! `token`.
 
 use clap::Subcommand;
-use ringkv_client::{Error, ErrorKind, Grant, GrantId, Name, TokenOptions};
+use ringkv_client::{Error, Grant, GrantId, Name, TokenOptions};
 use serde_json::{Value, json};
 
 use crate::arguments::Connection;
@@ -52,7 +52,7 @@ pub(crate) fn token(command: TokenCommand) -> Outcome {
         TokenCommand::List(connection) => list(&connection),
         TokenCommand::Revoke { id, connection } => {
             // Not left to clap, which would repeat a whole token that was pasted by mistake.
-            let id: GrantId = id.parse().map_err(|cause| Error::new(ErrorKind::Invalid, cause))?;
+            let id: GrantId = id.parse().map_err(Error::invalid)?;
             let result = connection.client().and_then(|client| client.revoke_token(id));
             report_change(connection.json, result, format!("revoked token {id}"))
         }

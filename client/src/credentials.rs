@@ -6,7 +6,7 @@ use std::{env, fs};
 use ringkv_tls::Trust;
 use ringkv_wire::Credential;
 
-use crate::{Error, ErrorKind};
+use crate::Error;
 
 /// The CA that nodes are checked against, and the token that they are then shown. With no CA a
 /// client does without TLS and sends no token, which is the default.
@@ -16,16 +16,12 @@ pub struct Credentials {
     pub(crate) token: Option<Credential>,
 }
 
-fn invalid(source: &str, cause: impl ToString) -> Error {
-    Error::new(ErrorKind::Invalid, format!("{source}: {}", cause.to_string()))
-}
-
 fn token_from(source: &str, text: &str) -> Result<Credential, Error> {
-    text.parse().map_err(|error| invalid(source, error))
+    text.parse().map_err(|error| Error::invalid(format!("{source}: {error}")))
 }
 
 fn trust_from(source: &str, pem: &[u8]) -> Result<Trust, Error> {
-    Trust::from_pem(pem).map_err(|error| invalid(source, error))
+    Trust::from_pem(pem).map_err(|error| Error::invalid(format!("{source}: {error}")))
 }
 
 fn from_file<T>(
@@ -40,7 +36,7 @@ fn from_file<T>(
     } else {
         format!("{kind} file {}", path.display())
     };
-    parse(&source, &fs::read(path).map_err(|error| invalid(&source, error))?)
+    parse(&source, &fs::read(path).map_err(|error| Error::invalid(format!("{source}: {error}")))?)
 }
 
 impl Credentials {

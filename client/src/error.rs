@@ -30,6 +30,12 @@ impl Error {
         Self { kind, message: printable(message.as_ref()).into(), unreachable: false }
     }
 
+    /// An error of kind [`Invalid`](ErrorKind::Invalid). `message` should say how to mend the input.
+    pub fn invalid(message: impl AsRef<str>) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    /// Whether anything changed, and so what to do next.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
@@ -46,7 +52,7 @@ impl Error {
 
 impl From<RowError> for Error {
     fn from(error: RowError) -> Self {
-        Self::new(ErrorKind::Invalid, error.to_string())
+        Self::invalid(error.to_string())
     }
 }
 

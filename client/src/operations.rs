@@ -160,7 +160,7 @@ macro_rules! operations {
             let entry = self.get_with(key.as_ref(), read)$(.$await)??;
             let context = entry.as_ref().map(|entry| {
                 let message = "merge needs a siblings table; in this one it would lose concurrent writes";
-                entry.context().ok_or_else(|| $crate::Error::new($crate::ErrorKind::Invalid, message))
+                entry.context().ok_or_else(|| $crate::Error::invalid(message))
             });
             let (context, value) = (context.transpose()?, merge(&entry.map_or(Vec::new(), |it| it.siblings())));
             let options = $crate::WriteOptions { context: context.as_ref(), ..options };
@@ -269,7 +269,7 @@ macro_rules! operations {
             let $crate::TokenOptions { name, is_read_only, table } = options;
             let cluster = self.status()$(.$await)??.cluster;
             let table = table.map(|name| cluster.table_named(name).map(|table| table.id)).transpose();
-            let table = table.map_err(|cause| $crate::Error::new($crate::ErrorKind::Invalid, cause))?;
+            let table = table.map_err($crate::Error::invalid)?;
             let grant = $crate::Grant { id: $crate::GrantId(fastrand::u64(..)), name, is_read_only, table };
             let output = self.run(Request::Grant(&grant))$(.$await)??;
             Ok((grant.id, *$crate::operations::output!(Token, output)))

@@ -39,7 +39,7 @@ pub fn resolve(addresses: &str) -> Result<Vec<SocketAddr>, Error> {
                 let message = format!(
                     "{address:?} is not a node's address; write HOST:PORT, such as 127.0.0.1:7400"
                 );
-                return Err(Error::new(ErrorKind::Invalid, message));
+                return Err(Error::invalid(message));
             }
             Err(error) => {
                 let message = format!("cannot resolve {address:?} ({error}); check the host name");

@@ -93,12 +93,9 @@ impl<T> Core<T> {
                 let names = Vec::from_iter(cluster.datacenters().into_iter().map(Name::to_string))
                     .join(", ");
                 let own = self.datacenter.as_ref().expect("otherwise every node is near");
-                Err(Error::new(
-                    ErrorKind::Invalid,
-                    format!(
-                        "no node is in this client's datacenter, {own}; the cluster has {names}"
-                    ),
-                ))
+                Err(Error::invalid(format!(
+                    "no node is in this client's datacenter, {own}; the cluster has {names}"
+                )))
             }
             (_, Some(table)) => {
                 operation.work.set_table(table);
@@ -111,7 +108,7 @@ impl<T> Core<T> {
             }
             (_, None) => {
                 let message = cluster.table_named(operation.table()).expect_err("it is not listed");
-                Err(Error::new(ErrorKind::Invalid, message))
+                Err(Error::invalid(message))
             }
         };
         self.finish(key, result);

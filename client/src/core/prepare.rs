@@ -10,11 +10,7 @@ use smallvec::SmallVec;
 
 use super::operation::{Work, Write};
 use super::{Core, Now, Request};
-use crate::{BatchRow, Error, ErrorKind, PageOptions, Rows, WriteOptions};
-
-fn invalid(message: impl AsRef<str>) -> Error {
-    Error::new(ErrorKind::Invalid, message)
-}
+use crate::{BatchRow, Error, PageOptions, Rows, WriteOptions};
 
 #[inline]
 fn encode(
@@ -33,7 +29,9 @@ impl<T> Core<T> {
         Ok(match request {
             Request::Get { key, options } => {
                 if options.replica.is_some() && options.min_timestamp.is_some() {
-                    return Err(invalid("a read of one replica's copy takes no minimum timestamp"));
+                    return Err(Error::invalid(
+                        "a read of one replica's copy takes no minimum timestamp",
+                    ));
                 }
                 let (key, at_least) = (
                     self.key(options.table, key, options.sort)?,
@@ -58,7 +56,9 @@ impl<T> Core<T> {
             Request::Batch { options, .. }
                 if !options.sort.is_empty() || !options.index.is_empty() =>
             {
-                return Err(invalid("in a batch, each row has its own sort key and index terms"));
+                return Err(Error::invalid(
+                    "in a batch, each row has its own sort key and index terms",
+                ));
             }
             Request::Batch { key, rows, options } => {
                 self.prepare_write(now, key, Change::Row, options, |fields| {
@@ -74,11 +74,11 @@ impl<T> Core<T> {
             Request::Describe => Work::Describe,
             Request::Status => admin(Admin::Status),
             Request::CreateTable(spec) => {
-                spec.validate().map_err(invalid)?;
+                spec.validate().map_err(Error::invalid)?;
                 admin(Admin::CreateTable(spec.clone()))
             }
             Request::DropTable(name) => {
-                TableSpec::new(name).validate().map_err(invalid)?;
+                TableSpec::new(name).validate().map_err(Error::invalid)?;
                 admin(Admin::DropTable { name: name.into() })
             }
             Request::Order(order) => admin(Admin::Order(order.clone())),
@@ -114,13 +114,13 @@ impl<T> Core<T> {
         let update = Some(Update { change, context: context.cloned() })
             .filter(|it| *it != Update::default());
         if ttl.is_some_and(|ttl| ttl.is_zero()) {
-            return Err(invalid("a TTL of zero would expire at once; delete the row"));
+            return Err(Error::invalid("a TTL of zero would expire at once; delete the row"));
         } else if update.is_some() && timestamp.is_some() {
-            return Err(invalid(
+            return Err(Error::invalid(
                 "a timestamp is for lww tables, and goes with no context, increment or member",
             ));
         } else if update.as_ref().is_some_and(|update| update.size() > STATE_BYTES_MAX) {
-            return Err(invalid(format!(
+            return Err(Error::invalid(format!(
                 "a set holds at most {STATE_BYTES_MAX} bytes (2 MiB); spread it over sort keys"
             )));
         }
@@ -174,7 +174,7 @@ impl<T> Core<T> {
                 (self.key(table, &part.to_le_bytes(), &[])?, Target::Tokens(tokens))
             }
             Rows::Table { part, parts } => {
-                return Err(invalid(format!("there is no part {part} of {parts}")));
+                return Err(Error::invalid(format!("there is no part {part} of {parts}")));
             }
         };
         Ok(Work::Query {
