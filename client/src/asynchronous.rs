@@ -31,10 +31,14 @@ const WEIGHT_MIN: usize = BYTES_MAX_DEFAULT / OPERATIONS_MAX_DEFAULT;
 ///
 /// Dropping a call's future harms no other call. The operation itself may still take effect.
 ///
-/// ```no_run
-/// # async fn example() -> Result<(), ringkv_client::Error> {
-/// let client = ringkv_client::Client::connect("db1:7400,db2:7400").await?;
+/// ```
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), ringkv_client::Error> {
+/// # let Ok(address) = std::env::var("RINGKV_TEST_ADDR") else { return Ok(()) };
+/// let client = ringkv_client::Client::connect(&address).await?;
+/// client.put("cart/7", "tea").await?;
 /// let (cart, profile) = tokio::try_join!(client.get("cart/7"), client.get("profile/7"))?;
+/// assert!(cart.is_some() && profile.is_none());
 /// # Ok(())
 /// # }
 /// ```

@@ -28,12 +28,12 @@ const POISONED: &str = "another caller panicked inside the client";
 /// A client whose calls block. Clones share their connections, and any number of threads may call
 /// at once. It needs no async runtime and does not mind one.
 ///
-/// ```no_run
-/// let client = ringkv_client::blocking::Client::connect("127.0.0.1:7400")?;
-/// client.put("greeting", "hello")?;
-/// if let Some(entry) = client.get("greeting")? {
-///     println!("{:?}, written at {}", entry.value, entry.timestamp);
-/// }
+/// ```
+/// # let Ok(address) = std::env::var("RINGKV_TEST_ADDR") else { return Ok(()) };
+/// let client = ringkv_client::blocking::Client::connect(&address)?;
+/// let receipt = client.put("farewell", "goodbye")?;
+/// let entry = client.get("farewell")?.expect("a done write is read back");
+/// assert_eq!((&entry.value[..], entry.timestamp), (&b"goodbye"[..], receipt.timestamp));
 /// # Ok::<(), ringkv_client::Error>(())
 /// ```
 #[derive(Clone)]

@@ -40,6 +40,7 @@ fn from_file<T>(
 }
 
 impl Credentials {
+    /// From the text of a token and the PEM of one or more CA certificates.
     pub fn new(token: &str, ca_pem: &[u8]) -> Result<Self, Error> {
         Ok(Self {
             trust: Some(trust_from("the CA", ca_pem)?),
@@ -64,6 +65,7 @@ impl Credentials {
         Ok(Self { trust: trust.transpose()?, token: token.transpose()? })
     }
 
+    /// Whether there is a CA.
     pub fn uses_tls(&self) -> bool {
         self.trust.is_some()
     }

@@ -27,14 +27,17 @@ impl From<Row> for Entry {
 }
 
 impl Entry {
+    /// The key of its partition.
     pub fn key(&self) -> &[u8] {
         self.row.view().key().partition()
     }
 
+    /// Its place in the partition. Empty for a plain key.
     pub fn sort(&self) -> &[u8] {
         self.row.view().key().sort()
     }
 
+    /// When it vanishes, if it was written with a TTL.
     pub fn expires_at(&self) -> Option<Timestamp> {
         self.row.view().expiry()
     }

@@ -4,11 +4,13 @@
 //! Both send each request straight to a shard that holds its key, batch concurrent calls, fail
 //! over between replicas and retry only what is safe. Make one for a process and clone it.
 //!
-//! ```no_run
+//! ```
 //! use ringkv_client::{Client, ErrorKind, Level, WriteOptions};
 //!
-//! # async fn example() -> Result<(), ringkv_client::Error> {
-//! let client = Client::connect("127.0.0.1:7400").await?;
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), ringkv_client::Error> {
+//! # let Ok(address) = std::env::var("RINGKV_TEST_ADDR") else { return Ok(()) };
+//! let client = Client::connect(&address).await?; // such as "db1:7400,db2:7400"
 //! client.put("greeting", "hello").await?;
 //! assert_eq!(client.get("greeting").await?.unwrap().value, "hello");
 //!
@@ -18,12 +20,16 @@
 //!     Err(error) if error.kind() == ErrorKind::Unknown => println!("it may yet appear"),
 //!     Err(error) => println!("not stored: {error}"),
 //! }
+//! # let read = ringkv_client::GetOptions { sort: options.sort, ..Default::default() };
+//! # assert_eq!(client.get_with("customer/7", read).await?.unwrap().value, "120.50");
 //! # Ok(())
 //! # }
 //! ```
 //!
 //! Programs with an event loop of their own can drive the [`core`] that both are built on,
 //! directly or through [`sockets`].
+
+#![warn(missing_docs)]
 
 mod asynchronous;
 pub mod blocking;

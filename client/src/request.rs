@@ -12,10 +12,12 @@ use ringkv_wire::{
 
 use crate::{Credential, Credentials, Cursor, Entry, Grant, GrantId, Name};
 
+/// The choices of a new client. The default is plaintext, with a guessed datacenter.
 #[derive(Clone, Debug, Default)]
 pub struct ConnectOptions {
     /// Whose nodes are preferred, and meet the local levels.
     pub datacenter: Option<Name>,
+    /// For a secure cluster.
     pub credentials: Credentials,
 }
 
@@ -24,13 +26,16 @@ pub struct ConnectOptions {
 pub struct TokenOptions<'a> {
     /// Shown in lists of tokens.
     pub name: Option<Name>,
+    /// It allows no writes.
     pub is_read_only: bool,
+    /// It allows this table alone.
     pub table: Option<&'a str>,
 }
 
 /// The choices of a get. The default reads the plain key from table `default` at its own level.
 #[derive(Clone, Copy, Debug)]
 pub struct GetOptions<'a> {
+    /// The table's name.
     pub table: &'a str,
     /// Picks a row under the key. Empty for a plain key.
     pub sort: &'a [u8],
@@ -47,6 +52,7 @@ pub struct GetOptions<'a> {
 /// level.
 #[derive(Clone, Copy, Debug)]
 pub struct WriteOptions<'a> {
+    /// The table's name.
     pub table: &'a str,
     /// Picks a row under the key. Empty for a plain key.
     pub sort: &'a [u8],
@@ -80,26 +86,33 @@ impl Default for WriteOptions<'_> {
 /// One row of a batch.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct BatchRow<'a> {
+    /// Picks a row under the batch's key.
     pub sort: &'a [u8],
     /// `None` deletes the row.
     pub value: Option<&'a [u8]>,
+    /// As [`WriteOptions::index`].
     pub index: &'a [(&'a str, &'a [u8])],
 }
 
 /// The rows with `from <= sort < to`. The default is the whole partition, lowest first.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Range<'a> {
+    /// The lowest sort key.
     pub from: &'a [u8],
+    /// The first sort key past the range. `None` is the end of the partition.
     pub to: Option<&'a [u8]>,
+    /// Highest first. The bounds stay as they are.
     pub reverse: bool,
 }
 
 /// The choices of a scan or a lookup. The default gives the first 1,000 rows from table `default`.
 #[derive(Clone, Copy, Debug)]
 pub struct PageOptions<'a> {
+    /// The table's name.
     pub table: &'a str,
     /// `None` is the table's own level.
     pub level: Option<Level>,
+    /// The most rows that the page may have.
     pub limit: u32,
     /// That of the last page.
     pub cursor: Option<&'a Cursor>,
@@ -111,8 +124,10 @@ impl Default for PageOptions<'_> {
     }
 }
 
+/// Some rows of a scan or a lookup.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Page {
+    /// In a scan's order.
     pub entries: Vec<Entry>,
     /// Where to go on, unless this page is known to be the last.
     pub cursor: Option<Cursor>,
@@ -121,17 +136,25 @@ pub struct Page {
 /// Which rows a page is taken from.
 #[derive(Clone, Copy, Debug)]
 pub enum Rows<'a> {
+    /// A scan.
     Partition {
+        /// The key of the partition.
         key: &'a [u8],
+        /// Which of its rows, and in what direction.
         range: Range<'a>,
     },
+    /// A lookup.
     Term {
+        /// The index's name.
         name: &'a str,
+        /// What the rows carry in that index.
         term: &'a [u8],
     },
     /// One of `parts` equal parts of the table, counted from 0, in no useful order.
     Table {
+        /// Below `parts`.
         part: u32,
+        /// The same for all parts of one reading.
         parts: u32,
     },
 }
@@ -148,12 +171,16 @@ pub struct Receipt {
 /// How a flush, a compaction or a repair ended on one node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeOutcome<T = ()> {
+    /// Where it ran.
     pub node: Member,
+    /// That node's own outcome.
     pub result: Result<T, crate::Error>,
 }
 
-/// One operation. The core copies what it needs.
+/// One operation, with the arguments of the [`Client`](crate::Client) method for it. The core copies
+/// what it needs.
 #[derive(Clone, Copy, Debug)]
+#[expect(missing_docs, reason = "the fields are the arguments of the client's methods")]
 pub enum Request<'a> {
     /// Gives `Found` or `Absent`.
     Get {
@@ -207,15 +234,21 @@ pub enum Request<'a> {
         table: &'a str,
         row: &'a Row,
     },
-    /// Gives `Done`, as do all below.
+    /// Gives `Done`.
     CreateTable(&'a TableSpec),
+    /// Gives `Done`.
     DropTable(&'a str),
+    /// Gives `Done`.
     Order(&'a Order),
     /// Gives `Token`.
     Grant(&'a Grant),
+    /// Gives `Done`.
     Revoke(GrantId),
+    /// Gives `Done`.
     Flush(NodeId),
+    /// Gives `Done`.
     Compact(NodeId),
+    /// Gives `Done`.
     AcceptLoss(NodeId),
 }
 
@@ -238,17 +271,27 @@ impl Request<'_> {
 /// The result of a [`Request`] that ended as done.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Output {
+    /// The row of a get.
     Found(Entry),
+    /// A get found that there is no such row.
     Absent,
+    /// A write met its level.
     Written(Receipt),
+    /// What one node gave of a scan or a lookup.
     Page(Page),
     /// First choice first.
     Replicas(Vec<Member>),
+    /// The members and tables.
     Cluster(Arc<Cluster>),
+    /// Each node's health and figures.
     Status(Box<Status>),
+    /// What a repair compared and mended.
     Repaired(Box<RepairTally>),
+    /// A new client token.
     Token(Box<Credential>),
+    /// What a node has measured of itself.
     Vitals(Box<Vitals>),
+    /// There is nothing more to say.
     Done,
 }
 

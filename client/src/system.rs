@@ -18,10 +18,12 @@ pub struct Clocks {
 }
 
 impl Clocks {
+    /// Monotonic time starts at zero now.
     pub fn start() -> Self {
         Self { start: Instant::now() }
     }
 
+    /// Reads both.
     pub fn now(&self) -> Now {
         let wall = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         Now { monotonic: self.start.elapsed(), wall: Timestamp(wall.as_micros() as u64) }

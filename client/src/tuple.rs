@@ -17,6 +17,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 const SIGN: u64 = 1 << 63;
 
+/// A sort key, built part by part. Its bytes are its `as_ref()`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Tuple {
     bytes: Vec<u8>,
@@ -32,10 +33,12 @@ pub struct Parts<'a> {
 }
 
 impl Tuple {
+    /// With no parts.
     pub fn new() -> Self {
         Self::default()
     }
 
+    /// The parts of a key, to be taken in the order in which they were added.
     pub fn read(bytes: &[u8]) -> Parts<'_> {
         Parts { rest: bytes, mask: 0 }
     }
@@ -45,10 +48,12 @@ impl Tuple {
         Self { mask: u8::MAX, ..self }
     }
 
+    /// Adds an unsigned number.
     pub fn uint(self, number: u64) -> Self {
         self.push(number.to_be_bytes())
     }
 
+    /// Adds a signed number.
     pub fn int(self, number: i64) -> Self {
         self.uint(number.cast_unsigned() ^ SIGN)
     }
@@ -62,10 +67,12 @@ impl Tuple {
         self.int(nanos.div_euclid(1000).clamp(i64::MIN.into(), i64::MAX.into()) as i64)
     }
 
+    /// Adds text, which sorts as its UTF-8 does.
     pub fn text(self, text: &str) -> Self {
         self.bytes(text.as_bytes())
     }
 
+    /// Adds any bytes. They sort before all longer ones that start with them.
     pub fn bytes(self, bytes: &[u8]) -> Self {
         let escaped = bytes
             .iter()
@@ -93,11 +100,13 @@ impl AsRef<[u8]> for Tuple {
 }
 
 impl Parts<'_> {
+    /// Says that the next part was added after [`Tuple::descending`].
     pub fn descending(&mut self) -> &mut Self {
         self.mask = u8::MAX;
         self
     }
 
+    /// Takes what [`Tuple::uint`] added.
     pub fn uint(&mut self) -> Option<u64> {
         let (mask, (part, rest)) =
             (std::mem::take(&mut self.mask), self.rest.split_first_chunk::<8>()?);
@@ -105,20 +114,24 @@ impl Parts<'_> {
         Some(u64::from_be_bytes(part.map(|byte| byte ^ mask)))
     }
 
+    /// Takes what [`Tuple::int`] added.
     pub fn int(&mut self) -> Option<i64> {
         self.uint().map(|bits| (bits ^ SIGN).cast_signed())
     }
 
+    /// Takes what [`Tuple::time`] added.
     pub fn time(&mut self) -> Option<SystemTime> {
         let micros = self.int()?;
         let distance = Duration::from_micros(micros.unsigned_abs());
         if micros < 0 { UNIX_EPOCH.checked_sub(distance) } else { UNIX_EPOCH.checked_add(distance) }
     }
 
+    /// Takes what [`Tuple::text`] added.
     pub fn text(&mut self) -> Option<String> {
         String::from_utf8(self.bytes()?).ok()
     }
 
+    /// Takes what [`Tuple::bytes`] added.
     pub fn bytes(&mut self) -> Option<Vec<u8>> {
         let (mask, mut part) = (std::mem::take(&mut self.mask), Vec::new());
         let mut next = || self.rest.split_off_first().map(|byte| byte ^ mask);

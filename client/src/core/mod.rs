@@ -75,6 +75,7 @@ pub struct Now {
     pub wall: Timestamp,
 }
 
+/// What a [`Core`] starts from.
 #[derive(Clone, Debug)]
 pub struct Config {
     /// The client addresses of any nodes of the cluster.
@@ -82,6 +83,7 @@ pub struct Config {
     /// Whose nodes are preferred, and alone serve local levels. By default it is that of the first
     /// seed that is a member's address, or else of the first that answers.
     pub datacenter: Option<Name>,
+    /// For a secure cluster.
     pub credentials: Credentials,
     /// With this many operations unfinished, more are refused.
     pub operations_max: usize,
@@ -92,6 +94,7 @@ pub struct Config {
 }
 
 impl Config {
+    /// With no credentials, and the default limits.
     pub fn new(seeds: Vec<SocketAddr>, random_seed: u64) -> Self {
         Self {
             seeds,
@@ -107,10 +110,12 @@ impl Config {
 /// What the core needs from its driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
+    /// Dial this address for a new link.
     Connect(LinkId, SocketAddr),
     /// The link has bytes to send. It is not said again until [`Core::unsent`] has come back
     /// empty, and never before the dial's first bytes were taken.
     Send(LinkId),
+    /// Drop the link's socket.
     Close(LinkId),
 }
 
@@ -197,10 +202,12 @@ impl<T> Core<T> {
             && self.operation_bytes < self.config.bytes_max
     }
 
+    /// The next thing to do to a socket.
     pub fn poll_action(&mut self) -> Option<Action> {
         self.actions.pop_front()
     }
 
+    /// The next operation that has ended, with its tag.
     pub fn poll_completion(&mut self) -> Option<(T, Result<Output, Error>)> {
         self.completions.pop_front()
     }
