@@ -13,7 +13,7 @@ use std::time::Duration;
 use mio::{Events, Poll, Registry, Token, Waker};
 use slab::Slab;
 
-use crate::core::{Core, Now, Output, Request, queue_full};
+use crate::core::{Core, Now, Output, Request, TIMEOUT_DEFAULT, queue_full};
 use crate::sockets::{READ_BUFFER_BYTES, Sockets};
 use crate::system::{self, Clocks};
 use crate::{ConnectOptions, Error, ErrorKind};
@@ -21,6 +21,8 @@ use crate::{ConnectOptions, Error, ErrorKind};
 /// Sockets that went unwatched for longer than this are looked at before they are written to. A
 /// write to a connection that has died would turn a sure refusal into an unknown outcome.
 const UNWATCHED_MAX: Duration = Duration::from_millis(1);
+/// How often a caller that may give up is asked whether it does.
+const ASK_PERIOD: Duration = Duration::from_millis(50);
 const EVENTS_MAX: usize = 256;
 const WAKER_TOKEN: Token = Token(usize::MAX);
 const POISONED: &str = "another caller panicked inside the client";
@@ -70,6 +72,22 @@ struct Call {
     /// Set while its caller is parked.
     parked: Option<Thread>,
     result: Option<Result<Output, Error>>,
+    /// Its caller has given up, so nobody will take the result.
+    is_abandoned: bool,
+}
+
+/// A caller's say in whether its waits go on.
+#[derive(Default)]
+struct Patience<'a> {
+    /// With the time at which it is next asked.
+    keep_waiting: Option<(&'a mut dyn FnMut() -> bool, Duration)>,
+    has_ended: bool,
+}
+
+impl Patience<'_> {
+    fn ask_at(&self) -> Duration {
+        self.keep_waiting.as_ref().map_or(Duration::MAX, |(_, at)| *at)
+    }
 }
 
 type Guard<'a> = MutexGuard<'a, State>;
@@ -101,33 +119,29 @@ impl Client {
 
     crate::operations::operations!();
 
+    /// As [`run_all`](Self::run_all), but asks `keep_waiting` every 50 ms, and gives `None` once it
+    /// says no. The requests may then still take effect. It may use the client itself.
+    pub fn run_all_while(
+        &self,
+        requests: &[Request<'_>],
+        mut keep_waiting: impl FnMut() -> bool,
+    ) -> Option<Vec<Result<Output, Error>>> {
+        let ask_at = self.shared.clocks.now().monotonic + ASK_PERIOD;
+        let mut patience =
+            Patience { keep_waiting: Some((&mut keep_waiting, ask_at)), has_ended: false };
+        let timeout = self.timeout.unwrap_or(TIMEOUT_DEFAULT);
+        let results = self.shared.call_all(requests, timeout, &mut patience);
+        (!patience.has_ended).then_some(results)
+    }
+
     fn call(&self, request: Request<'_>, timeout: Duration) -> Result<Output, Error> {
-        let (state, call) = self.shared.start(request, timeout)?;
-        self.shared.wait(state, call)
+        let patience = &mut Patience::default();
+        let (state, call) = self.shared.start(request, timeout, patience)?;
+        self.shared.wait(state, call, patience)
     }
 
     fn call_all(&self, requests: &[Request<'_>], timeout: Duration) -> Vec<Result<Output, Error>> {
-        let (shared, mut rest, mut results) = (&*self.shared, requests.iter().copied(), Vec::new());
-        while let Some(first) = rest.next() {
-            let (mut state, call) = match shared.start(first, timeout) {
-                Ok(started) => started,
-                Err(error) => {
-                    results.push(Err(error));
-                    continue;
-                }
-            };
-            // All that fit leave together.
-            let (now, mut calls) = (shared.clocks.now(), vec![call]);
-            while state.core.has_room()
-                && let Some(request) = rest.next()
-            {
-                calls.push(state.submit(now, request, timeout));
-            }
-            shared.act(&mut state, now);
-            drop(state);
-            results.extend(calls.into_iter().map(|call| shared.wait(shared.lock(), call)));
-        }
-        results
+        self.shared.call_all(requests, timeout, &mut Patience::default())
     }
 }
 
@@ -142,26 +156,64 @@ impl Shared {
         self.state.lock().expect(POISONED)
     }
 
+    fn call_all(
+        &self,
+        requests: &[Request<'_>],
+        timeout: Duration,
+        patience: &mut Patience<'_>,
+    ) -> Vec<Result<Output, Error>> {
+        let (mut rest, mut results) = (requests.iter().copied(), Vec::new());
+        while !patience.has_ended
+            && let Some(first) = rest.next()
+        {
+            let (mut state, call) = match self.start(first, timeout, patience) {
+                Ok(started) => started,
+                Err(error) => {
+                    results.push(Err(error));
+                    continue;
+                }
+            };
+            // All that fit leave together.
+            let (now, mut calls) = (self.clocks.now(), vec![call]);
+            while state.core.has_room()
+                && let Some(request) = rest.next()
+            {
+                calls.push(state.submit(now, request, timeout));
+            }
+            self.act(&mut state, now);
+            drop(state);
+            results.extend(calls.into_iter().map(|call| self.wait(self.lock(), call, patience)));
+        }
+        results
+    }
+
     fn start(
         &self,
         request: Request<'_>,
         mut timeout: Duration,
+        patience: &mut Patience<'_>,
     ) -> Result<(Guard<'_>, usize), Error> {
         let mut state = self.lock();
         let mut now = self.clocks.now();
         if state.poller.is_some() && now.monotonic > state.polled_at + UNWATCHED_MAX {
             state = self.poll(state, now, now.monotonic);
         }
-        if !state.core.has_room() {
-            // Callers may have parked while this one was polling.
-            state.hand_on();
-            state.waiting_for_room += 1;
-            let full = |state: &mut State| !state.core.has_room();
-            state = self.room.wait_timeout_while(state, timeout, full).expect(POISONED).0;
-            state.waiting_for_room -= 1;
-            let before = std::mem::replace(&mut now, self.clocks.now());
-            timeout = timeout.saturating_sub(now.monotonic - before.monotonic);
-            if timeout.is_zero() || !state.core.has_room() {
+        let deadline = now.monotonic.saturating_add(timeout);
+        while !state.core.has_room() {
+            let until = deadline.min(now.monotonic + ASK_PERIOD);
+            if state.poller.is_some() {
+                // Nobody else need be waiting: abandoned calls take up room too.
+                state = self.poll(state, now, until);
+            } else {
+                state.waiting_for_room += 1;
+                state = self.room.wait_timeout(state, until - now.monotonic).expect(POISONED).0;
+                state.waiting_for_room -= 1;
+            }
+            state = self.ask(state, patience);
+            now = self.clocks.now();
+            timeout = deadline.saturating_sub(now.monotonic);
+            if timeout.is_zero() || patience.has_ended {
+                state.hand_on();
                 return Err(queue_full());
             }
         }
@@ -172,33 +224,56 @@ impl Shared {
         Ok((state, call))
     }
 
-    fn wait<'a>(&'a self, mut state: Guard<'a>, call: usize) -> Result<Output, Error> {
+    fn wait<'a>(
+        &'a self,
+        mut state: Guard<'a>,
+        call: usize,
+        patience: &mut Patience<'_>,
+    ) -> Result<Output, Error> {
         loop {
             if let Some(result) = state.calls[call].result.take() {
                 state.calls.remove(call);
-                if state.poller.is_some() {
-                    state.hand_on();
-                }
+                state.hand_on();
                 return result;
             }
+            if patience.has_ended {
+                state.calls[call].is_abandoned = true;
+                state.hand_on();
+                return Err(Error::new(ErrorKind::Unknown, "the caller stopped waiting"));
+            }
+            let now = self.clocks.now();
             if state.poller.is_some() {
-                let until = state.core.next_timer().expect("an operation has a deadline");
-                state = self.poll(state, self.clocks.now(), until);
+                state = self.poll(state, now, patience.ask_at());
             } else {
                 state.calls[call].parked = Some(thread::current());
                 state.parked += 1;
                 drop(state);
-                thread::park();
+                thread::park_timeout(patience.ask_at().saturating_sub(now.monotonic));
                 state = self.lock();
                 state.calls[call].parked = None;
                 state.parked -= 1;
             }
+            state = self.ask(state, patience);
         }
     }
 
-    /// Waits for the sockets without the lock, and then serves them.
+    /// Asks if it is time to. The answer may take long, so others get the lock and the polling.
+    fn ask<'a>(&'a self, mut state: Guard<'a>, patience: &mut Patience<'_>) -> Guard<'a> {
+        let Some((keep_waiting, at)) = &mut patience.keep_waiting else { return state };
+        if self.clocks.now().monotonic < *at {
+            return state;
+        }
+        state.hand_on();
+        drop(state);
+        patience.has_ended = !keep_waiting();
+        *at = self.clocks.now().monotonic + ASK_PERIOD;
+        self.lock()
+    }
+
+    /// Waits for the sockets without the lock, no longer than the core's timer, and then serves them.
     fn poll<'a>(&'a self, mut state: Guard<'a>, now: Now, until: Duration) -> Guard<'a> {
         let (mut poll, mut events) = state.poller.take().expect("nobody else is polling");
+        let until = state.core.next_timer().map_or(until, |at| at.min(until));
         state.polling_until = until;
         drop(state);
         // Only a signal makes it fail, and then the caller's loop comes back here.
@@ -220,6 +295,10 @@ impl Shared {
     fn act(&self, state: &mut State, now: Now) {
         state.sockets.act(&mut state.core, now, &self.registry);
         while let Some((call, result)) = state.core.poll_completion() {
+            if state.calls[call].is_abandoned {
+                state.calls.remove(call);
+                continue;
+            }
             state.calls[call].result = Some(result);
             state.calls[call].parked.take().inspect(|thread| thread.unpark());
         }
@@ -237,14 +316,15 @@ impl Shared {
 
 impl State {
     fn submit(&mut self, now: Now, request: Request<'_>, timeout: Duration) -> usize {
-        let call = self.calls.insert(Call { parked: None, result: None });
+        let call = self.calls.insert(Call { parked: None, result: None, is_abandoned: false });
         self.core.submit(now, request, timeout, call);
         call
     }
 
-    /// Wakes a parked caller to take over the polling.
+    /// Wakes a parked caller to take over the polling, if nobody has it.
     fn hand_on(&mut self) {
         if self.parked > 0
+            && self.poller.is_some()
             && let Some(thread) = self.calls.iter_mut().find_map(|(_, call)| call.parked.take())
         {
             thread.unpark();

@@ -1,5 +1,6 @@
 //! What a client needs to reach a secure cluster.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -39,6 +40,15 @@ fn from_file<T>(
     parse(&source, &fs::read(path).map_err(|error| Error::invalid(format!("{source}: {error}")))?)
 }
 
+fn variable(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
+}
+
+fn load_trust(file: Option<&Path>) -> Result<Option<Trust>, Error> {
+    let file = file.map(Path::to_owned).or_else(|| variable("RINGKV_CA_FILE").map(PathBuf::from));
+    file.map(|path| from_file("CA", &path, trust_from)).transpose()
+}
+
 impl Credentials {
     /// From the text of a token and the PEM of one or more CA certificates.
     pub fn new(token: &str, ca_pem: &[u8]) -> Result<Self, Error> {
@@ -51,7 +61,6 @@ impl Credentials {
     /// Reads these files. In place of one that is left out it takes the token in `RINGKV_TOKEN`, or
     /// the file that `RINGKV_CA_FILE` names.
     pub fn load(token_file: Option<&Path>, ca_file: Option<&Path>) -> Result<Self, Error> {
-        let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
         let token = match token_file {
             Some(path) => Some(from_file("token", path, |source, text| {
                 token_from(source, &String::from_utf8_lossy(text))
@@ -59,10 +68,12 @@ impl Credentials {
             None => variable("RINGKV_TOKEN")
                 .map(|text| token_from("RINGKV_TOKEN", &text.to_string_lossy())),
         };
-        let ca_file =
-            ca_file.map(Path::to_owned).or_else(|| variable("RINGKV_CA_FILE").map(PathBuf::from));
-        let trust = ca_file.map(|path| from_file("CA", &path, trust_from));
-        Ok(Self { trust: trust.transpose()?, token: token.transpose()? })
+        Ok(Self { trust: load_trust(ca_file)?, token: token.transpose()? })
+    }
+
+    /// As [`load`](Self::load), with the text of a token in place of its file.
+    pub fn with_token(token: &str, ca_file: Option<&Path>) -> Result<Self, Error> {
+        Ok(Self { trust: load_trust(ca_file)?, token: Some(token_from("the token", token)?) })
     }
 
     /// Whether there is a CA.

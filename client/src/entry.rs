@@ -6,6 +6,8 @@ use bytes::Bytes;
 use ringkv_wire::state::{Context, State};
 use ringkv_wire::{Kind, Row, Timestamp, json};
 
+use crate::Error;
+
 /// What a get, a scan or a lookup found.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
@@ -68,6 +70,15 @@ impl Entry {
     /// What a write passes to replace or remove exactly what was read. An `lww` row has none.
     pub fn context(&self) -> Option<Context> {
         State::of(&self.row).map(|state| state.context(self.row.view().key()))
+    }
+
+    /// What a merge starts from, given what its get found: the siblings, and the context that
+    /// replaces them.
+    pub fn to_merge(found: Option<&Self>) -> Result<(Vec<Bytes>, Option<Context>), Error> {
+        let Some(entry) = found else { return Ok(Default::default()) };
+        let message = "merge needs a siblings table; in this one it would lose concurrent writes";
+        let context = entry.context().ok_or_else(|| Error::invalid(message))?;
+        Ok((entry.siblings(), Some(context)))
     }
 
     /// One line, as `ringkv get --json` prints it.

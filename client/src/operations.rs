@@ -158,11 +158,8 @@ macro_rules! operations {
             let $crate::WriteOptions { table, sort, level, .. } = options;
             let read = $crate::GetOptions { table, sort, level, ..Default::default() };
             let entry = self.get_with(key.as_ref(), read)$(.$await)??;
-            let context = entry.as_ref().map(|entry| {
-                let message = "merge needs a siblings table; in this one it would lose concurrent writes";
-                entry.context().ok_or_else(|| $crate::Error::invalid(message))
-            });
-            let (context, value) = (context.transpose()?, merge(&entry.map_or(Vec::new(), |it| it.siblings())));
+            let (siblings, context) = $crate::Entry::to_merge(entry.as_ref())?;
+            let value = merge(&siblings);
             let options = $crate::WriteOptions { context: context.as_ref(), ..options };
             self.put_with(key, value, options)$(.$await)?
         }

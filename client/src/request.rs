@@ -183,43 +183,19 @@ pub struct NodeOutcome<T = ()> {
 #[expect(missing_docs, reason = "the fields are the arguments of the client's methods")]
 pub enum Request<'a> {
     /// Gives `Found` or `Absent`.
-    Get {
-        key: &'a [u8],
-        options: GetOptions<'a>,
-    },
+    Get { key: &'a [u8], options: GetOptions<'a> },
     /// Gives `Written`.
-    Put {
-        key: &'a [u8],
-        value: &'a [u8],
-        options: WriteOptions<'a>,
-    },
+    Put { key: &'a [u8], value: &'a [u8], options: WriteOptions<'a> },
     /// Gives `Written`.
-    Delete {
-        key: &'a [u8],
-        options: WriteOptions<'a>,
-    },
+    Delete { key: &'a [u8], options: WriteOptions<'a> },
     /// Gives `Written`. The options' `sort` and `index` must be empty.
-    Batch {
-        key: &'a [u8],
-        rows: &'a [BatchRow<'a>],
-        options: WriteOptions<'a>,
-    },
+    Batch { key: &'a [u8], rows: &'a [BatchRow<'a>], options: WriteOptions<'a> },
     /// Gives `Written`.
-    Update {
-        key: &'a [u8],
-        change: &'a Change,
-        options: WriteOptions<'a>,
-    },
+    Update { key: &'a [u8], change: &'a Change, options: WriteOptions<'a> },
     /// Gives `Page`, which may have fewer rows than the limit, or none, and yet have a cursor.
-    Page {
-        rows: Rows<'a>,
-        options: PageOptions<'a>,
-    },
+    Page { rows: Rows<'a>, options: PageOptions<'a> },
     /// Gives `Replicas`.
-    Locate {
-        key: &'a [u8],
-        table: &'a str,
-    },
+    Locate { key: &'a [u8], table: &'a str },
     /// Gives `Cluster`, after asking a node for it.
     Describe,
     /// Gives `Status`.
@@ -230,10 +206,7 @@ pub enum Request<'a> {
     Vitals(NodeId),
     /// Stores a row of a backup as it was, on every replica. It takes the admin token, and gives
     /// `Written`, or `Done` if a newer version or a delete was there and stays.
-    Restore {
-        table: &'a str,
-        row: &'a Row,
-    },
+    Restore { table: &'a str, row: &'a Row },
     /// Gives `Done`.
     CreateTable(&'a TableSpec),
     /// Gives `Done`.

@@ -54,7 +54,8 @@ pub fn resolve(addresses: &str) -> Result<Vec<SocketAddr>, Error> {
     failure.filter(|_| seeds.is_empty()).map_or(Ok(seeds), Err)
 }
 
-pub(crate) fn config(addresses: &str, options: ConnectOptions) -> Result<Config, Error> {
+/// Resolves `addresses`, and draws a random seed.
+pub fn config(addresses: &str, options: ConnectOptions) -> Result<Config, Error> {
     let ConnectOptions { datacenter, credentials } = options;
     Ok(Config { datacenter, credentials, ..Config::new(resolve(addresses)?, fastrand::u64(..)) })
 }

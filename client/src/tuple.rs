@@ -100,6 +100,11 @@ impl AsRef<[u8]> for Tuple {
 }
 
 impl Parts<'_> {
+    /// The bytes of the parts that are not taken yet.
+    pub fn rest(&self) -> &[u8] {
+        self.rest
+    }
+
     /// Says that the next part was added after [`Tuple::descending`].
     pub fn descending(&mut self) -> &mut Self {
         self.mask = u8::MAX;
