@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use ringkv_client::blocking::Client;
 
 use crate::errors::{InvalidError, exception};
-use crate::process::ProcessLocal;
+use crate::fork::{ForkGuard, ProcessLocal};
 use crate::request::Request;
 use crate::settings::Settings;
 
@@ -45,12 +45,22 @@ impl Blocking {
 impl Blocking {
     fn run(&self, py: Python<'_>, request: &Request) -> PyResult<Py<PyAny>> {
         let (client, mut signal) = (self.client_for(request)?, None);
+        let uses_tls = self.settings.get().options.credentials.uses_tls();
+        let new_guard = |py: Python<'_>| uses_tls.then(|| ForkGuard::new(py));
+        let mut guard = new_guard(py);
         let results = py.detach(|| {
             let keep_waiting = || {
-                signal = Python::try_attach(|py| py.check_signals().err()).flatten();
+                // A thread that forks has the GIL, and is waiting for this guard.
+                guard = None;
+                Python::try_attach(|py| {
+                    signal = py.check_signals().err();
+                    guard = new_guard(py);
+                });
                 signal.is_none()
             };
-            request.with_parts(|parts| client.run_all_while(parts, keep_waiting))
+            let results = request.with_parts(|parts| client.run_all_while(parts, keep_waiting));
+            drop(guard);
+            results
         });
         request.conclude(py, results.ok_or_else(|| signal.expect("it ended the wait"))?)
     }

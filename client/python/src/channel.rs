@@ -18,7 +18,7 @@ use ringkv_client::{Error, ErrorKind};
 use slab::Slab;
 
 use crate::errors::exception;
-use crate::process::ProcessLocal;
+use crate::fork::ProcessLocal;
 use crate::request::Request;
 use crate::settings::Settings;
 

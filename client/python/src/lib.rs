@@ -8,8 +8,8 @@ mod arguments;
 mod blocking;
 mod channel;
 mod errors;
+mod fork;
 mod options;
-mod process;
 mod request;
 mod results;
 mod settings;
@@ -27,4 +27,9 @@ mod native {
         settings::Settings,
         tuple::{Parts, Tuple},
     };
+
+    #[pymodule_init]
+    fn init(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        Ok(crate::fork::ForkGuard::install()?)
+    }
 }

@@ -1,5 +1,9 @@
 """TLS and tokens."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 import ringkv
@@ -60,3 +64,27 @@ def test_parent_and_child_each_have_their_own_tls_session(node, key):
     with forked(lambda: client.put(key, "child")):
         pass
     assert client.get(key).value == b"child"
+
+
+FORK_DURING_HANDSHAKES = """
+import sys, threading, ringkv
+from contextlib import ExitStack
+from forks import forked
+
+def connect():
+    ringkv.connect(sys.argv[1], ca_file=sys.argv[2], token_file=sys.argv[3], timeout=60)
+
+thread = threading.Thread(target=connect)
+thread.start()
+with ExitStack() as children:
+    for _ in range(8):
+        children.enter_context(forked(connect))
+        thread.join(0.001)
+"""
+
+
+def test_children_forked_during_another_threads_handshake_can_connect(node):
+    # In a fresh process, where the first handshake also seeds the random numbers.
+    script = [sys.executable, "-c", FORK_DURING_HANDSHAKES]
+    command = [*script, node.address, node.ca_file, node.token_file]
+    subprocess.run(command, check=True, cwd=Path(__file__).parent)
