@@ -52,7 +52,7 @@ def output_of(*command: str | Path, timeout_seconds: float = 60) -> str:
 
 
 def build() -> None:
-    command = ["cargo", "build", "--release", "-p", "ringkv-server", "-p", "ringkv-loadgen"]
+    command = ["cargo", "build", "--release", "-p", "ringkv", "-p", "ringkv-loadgen"]
     if subprocess.run(command, cwd=ROOT).returncode != 0:
         raise BenchError("the release build failed")
 
