@@ -6,12 +6,15 @@
 mod certificate;
 mod data_dir;
 mod dev;
+mod manual;
 mod serve;
 mod settings;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -20,6 +23,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(name = "ringkv", version)]
 struct Arguments {
+    /// Check the command's arguments, and for serve its config file, but do not run it
+    #[arg(long)]
+    check: bool,
     #[command(subcommand)]
     command: Command,
 }
@@ -32,23 +38,38 @@ enum Command {
     Dev(dev::Arguments),
     #[command(flatten)]
     Client(Box<ringkv_cli::Command>),
+    /// Print a shell's completion script
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
+    /// Write a man page for each command
+    Man {
+        /// Where to put them, such as ~/.local/share/man/man1
+        dir: PathBuf,
+    },
 }
 
 fn main() -> ExitCode {
-    let outcome = match Arguments::parse().command {
-        Command::Serve(arguments) => serve::run(*arguments),
-        Command::Dev(arguments) => dev::run(&arguments).map(|()| ExitCode::SUCCESS),
+    run(Arguments::parse()).unwrap_or_else(|error| {
+        eprintln!("ringkv: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(Arguments { check, command }: Arguments) -> Result<ExitCode> {
+    match command {
+        Command::Serve(arguments) if check => serve::check(*arguments)?,
+        _ if check => {}
+        Command::Serve(arguments) => return serve::run(*arguments),
+        Command::Dev(arguments) => dev::run(&arguments)?,
         Command::Client(command) => {
-            return ringkv_cli::run(*command, || {
+            return Ok(ringkv_cli::run(*command, || {
                 ringkv_runtime::check_kernel().map_err(|error| error.to_string())
-            });
+            }));
         }
-    };
-    match outcome {
-        Ok(code) => code,
-        Err(error) => {
-            eprintln!("ringkv: {error:#}");
-            ExitCode::FAILURE
-        }
+        Command::Completions { shell } => manual::print_completions(Arguments::command(), shell)?,
+        Command::Man { dir } => manual::write_pages(Arguments::command(), &dir)?,
     }
+    Ok(ExitCode::SUCCESS)
 }

@@ -28,11 +28,25 @@ pub(crate) struct Arguments {
     dry_run: bool,
 }
 
-pub(crate) fn run(Arguments { settings, config, dry_run }: Arguments) -> Result<ExitCode> {
-    let settings = match config {
-        Some(path) => settings.or_file(&path)?,
-        None => settings,
-    };
+impl Arguments {
+    fn into_settings(self) -> Result<Settings> {
+        match self.config {
+            Some(path) => self.settings.or_file(&path),
+            None => Ok(self.settings),
+        }
+    }
+}
+
+/// Takes no lock and opens no port, so it can vet new settings beside the running node.
+pub(crate) fn check(arguments: Arguments) -> Result<()> {
+    let settings = arguments.into_settings()?;
+    settings.certificate()?;
+    settings.into_config().map(drop)
+}
+
+pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
+    let dry_run = arguments.dry_run;
+    let settings = arguments.into_settings()?;
     let (certificate, logs_json) = (settings.certificate()?, settings.logs_json());
     let config = settings.into_config()?;
     if dry_run {
