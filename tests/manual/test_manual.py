@@ -87,7 +87,7 @@ def test_the_readmes_python_runs(tmp_path: Path) -> None:
 
 
 def test_the_readmes_rust_runs(tmp_path: Path) -> None:
-    # Linking to the client that the binary was built with takes a second, and building one a minute.
+    # The client that the binary was built with is at hand, and building another is slow.
     libraries = BINARY.with_name("deps")
     client = max(libraries.glob("libringkv_client-*.rlib"), key=lambda path: path.stat().st_mtime)
     rustc = ["rustc", "--edition=2024", f"-L{libraries}", f"--extern=ringkv_client={client}"]
