@@ -158,11 +158,8 @@ macro_rules! operations {
             let $crate::WriteOptions { table, sort, level, .. } = options;
             let read = $crate::GetOptions { table, sort, level, ..Default::default() };
             let entry = self.get_with(key.as_ref(), read)$(.$await)??;
-            let context = entry.as_ref().map(|entry| {
-                let message = "merge needs a siblings table; in this one it would lose concurrent writes";
-                entry.context().ok_or_else(|| $crate::Error::new($crate::ErrorKind::Invalid, message))
-            });
-            let (context, value) = (context.transpose()?, merge(&entry.map_or(Vec::new(), |it| it.siblings())));
+            let (siblings, context) = $crate::Entry::to_merge(entry.as_ref())?;
+            let value = merge(&siblings);
             let options = $crate::WriteOptions { context: context.as_ref(), ..options };
             self.put_with(key, value, options)$(.$await)?
         }
@@ -269,7 +266,7 @@ macro_rules! operations {
             let $crate::TokenOptions { name, is_read_only, table } = options;
             let cluster = self.status()$(.$await)??.cluster;
             let table = table.map(|name| cluster.table_named(name).map(|table| table.id)).transpose();
-            let table = table.map_err(|cause| $crate::Error::new($crate::ErrorKind::Invalid, cause))?;
+            let table = table.map_err($crate::Error::invalid)?;
             let grant = $crate::Grant { id: $crate::GrantId(fastrand::u64(..)), name, is_read_only, table };
             let output = self.run(Request::Grant(&grant))$(.$await)??;
             Ok((grant.id, *$crate::operations::output!(Token, output)))

@@ -18,10 +18,12 @@ pub struct Clocks {
 }
 
 impl Clocks {
+    /// Monotonic time starts at zero now.
     pub fn start() -> Self {
         Self { start: Instant::now() }
     }
 
+    /// Reads both.
     pub fn now(&self) -> Now {
         let wall = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         Now { monotonic: self.start.elapsed(), wall: Timestamp(wall.as_micros() as u64) }
@@ -39,7 +41,7 @@ pub fn resolve(addresses: &str) -> Result<Vec<SocketAddr>, Error> {
                 let message = format!(
                     "{address:?} is not a node's address; write HOST:PORT, such as 127.0.0.1:7400"
                 );
-                return Err(Error::new(ErrorKind::Invalid, message));
+                return Err(Error::invalid(message));
             }
             Err(error) => {
                 let message = format!("cannot resolve {address:?} ({error}); check the host name");
@@ -52,7 +54,8 @@ pub fn resolve(addresses: &str) -> Result<Vec<SocketAddr>, Error> {
     failure.filter(|_| seeds.is_empty()).map_or(Ok(seeds), Err)
 }
 
-pub(crate) fn config(addresses: &str, options: ConnectOptions) -> Result<Config, Error> {
+/// Resolves `addresses`, and draws a random seed.
+pub fn config(addresses: &str, options: ConnectOptions) -> Result<Config, Error> {
     let ConnectOptions { datacenter, credentials } = options;
     Ok(Config { datacenter, credentials, ..Config::new(resolve(addresses)?, fastrand::u64(..)) })
 }
