@@ -86,6 +86,7 @@ impl<E: Core + Disk> Engine<E> {
 
     /// The first rows of a span, which must not be empty. It fails if damage may hide any.
     pub async fn read_page(&self, scan: &Scan) -> Result<Page, Error> {
+        self.shard.note_scan();
         self.shard.read_page(scan, &[scan.table], PAGE_BYTES).await
     }
 

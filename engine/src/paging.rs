@@ -6,7 +6,7 @@ use ringkv_wire::{Cut, KeyRef, Row, TableId};
 
 use crate::read::merge;
 use crate::shard::Shard;
-use crate::table::{Entry, Walk};
+use crate::table::{Found, Walk};
 use crate::values::Pointer;
 use crate::{Error, Host};
 
@@ -40,12 +40,13 @@ impl<E: Host> Shard<E> {
         let has_more_recent = recent.len() > rows_max;
         let mut recent = recent.into_iter().peekable();
 
-        let (mut rows, mut unread, mut bytes) = (Vec::<Option<Row>>::new(), Vec::new(), 0);
+        let (mut rows, mut unread, mut bytes) =
+            (Vec::<Option<Row>>::with_capacity(rows_max), Vec::new(), 0);
         let (mut last, mut reached) = (Vec::new(), None);
         for visits in 0.. {
-            walks.retain(|walk| walk.entry().is_some());
+            walks.retain(|walk| walk.key().is_some());
             let is_recent_spent = has_more_recent && recent.peek().is_none();
-            let heads = walks.iter().filter_map(Walk::entry).map(|entry| entry.key());
+            let heads = walks.iter().filter_map(Walk::key);
             let next = heads
                 .chain(recent.peek().map(|row| row.view().key()))
                 .min_by(|a, b| a.order(*b, scan.reverse));
@@ -60,12 +61,11 @@ impl<E: Host> Shard<E> {
             let (key, mut pointers) = (key_in(&last), Vec::new());
             let is_wanted = tables.binary_search(&key.table()).is_ok();
             let mut best = recent.next_if(|row| row.view().key() == key).filter(|_| is_wanted);
-            for walk in &mut walks {
-                match walk.entry().filter(|entry| entry.key() == key) {
-                    None => continue,
-                    Some(_) if !is_wanted => {}
-                    Some(Entry::Row(row)) => best = merge(best, Some(row.to_row())),
-                    Some(Entry::Pointer(_, to)) => {
+            for walk in walks.iter_mut().filter(|walk| walk.key() == Some(key)) {
+                match walk.found().filter(|_| is_wanted) {
+                    None => {}
+                    Some(Found::Row(row)) => best = merge(best, Some(row)),
+                    Some(Found::Pointer(to)) => {
                         pointers.extend(version.values.contains_key(&to.file).then_some(to))
                     }
                 }

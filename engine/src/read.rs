@@ -23,10 +23,16 @@ use crate::values::{Pointer, value_damage};
 use crate::version::Version;
 use crate::{Error, Host};
 
+/// With more, proving a key absent ahead of its read would cost the keys that are there too much:
+/// the read goes through the same filters.
+const RUNS_PROBED_MAX: usize = 2;
+
 #[derive(Default)]
 pub(crate) struct Gets {
     pub hits: Cell<u64>,
     pub misses: Cell<u64>,
+    /// Their sum when it was last asked for.
+    counted: Cell<u64>,
     /// The hashes of the keys that are being read from the files, each with the number of its miss.
     loading: RefCell<BTreeMap<u64, u64>>,
     loaded: Signal,
@@ -43,6 +49,11 @@ impl Drop for Loading<'_> {
 }
 
 impl Gets {
+    pub(crate) fn have_come_since_last_asked(&self) -> bool {
+        let count = self.hits.get() + self.misses.get();
+        self.counted.replace(count) != count
+    }
+
     /// A get that finds another at work on its key waits for that one, and then finds the row cached.
     async fn lead_or_follow(&self, hash: u64) -> Option<Loading<'_>> {
         self.misses.update(|count| count + 1);
@@ -132,9 +143,14 @@ impl<E: Host> Shard<E> {
             if self.version.borrow().highest < Some(floor) {
                 return Ok(see(recent.as_deref()));
             }
+            let runs = self.version.borrow().runs.len();
             match self.cache.row(key) {
                 Some(cached) => Ok(see(merge_lent(recent, Some(&cached)).as_deref())),
-                None if self.tables_are_below(key.key, floor) => Ok(see(recent.as_deref())),
+                None if (recent.is_some() || runs <= RUNS_PROBED_MAX)
+                    && self.tables_are_below(key.key, floor) =>
+                {
+                    Ok(see(recent.as_deref()))
+                }
                 None => Err(recent.map(Cow::into_owned)),
             }
         })

@@ -9,7 +9,7 @@ use ahash::RandomState;
 use ringkv_env::{Budget, Signal, Space, Tasks};
 use ringkv_wire::{KeyRef, Timestamp};
 
-use crate::background::{Chores, Purging, Releasing};
+use crate::background::{Chores, Ordering, Purging, Releasing};
 use crate::cache::Cache;
 use crate::damage::Damage;
 use crate::error::During;
@@ -63,6 +63,7 @@ pub(crate) struct Shard<E: Host> {
     pub is_retired: RefCell<KeyFilter>,
     pub releasing: Releasing,
     pub purging: Purging,
+    pub ordering: Ordering,
     pub healing: Healing,
     /// As last seen.
     pub space: Cell<Option<Space>>,
@@ -101,6 +102,7 @@ impl<E: Host> Shard<E> {
         home.follows_crash |= version.log.iter().any(|segment| segment.end.get().is_none());
         let shard = Self {
             purging: Purging::default(),
+            ordering: Ordering::default(),
             releasing: Releasing::default(),
             healing: Healing::new(&version),
             log: Log::new(salt, highest_logged),
@@ -157,6 +159,7 @@ impl<E: Host> Shard<E> {
     pub(crate) fn notify(&self) {
         self.changed.notify();
         self.log.wake.notify();
+        self.ordering.wake.notify();
     }
 
     /// Makes a changed version current at once, and has it stored soon. The files that it drops

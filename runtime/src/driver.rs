@@ -2,7 +2,7 @@
 //!
 //! 1. lets foreground tasks run until they stop, and then those that waited for the turn's end;
 //! 2. queues one send for each socket that has bytes;
-//! 3. enters the kernel once, and sleeps there if no task of any class can run;
+//! 3. enters the kernel, and sleeps there if no task of any class can run;
 //! 4. hands out completions and due timers;
 //! 5. gives background work its share, or all the time if the foreground has nothing to do.
 //!
@@ -15,8 +15,9 @@ use crate::Parts;
 use crate::ring::Addressee;
 use crate::thread::Pulse;
 
-static AGAIN: std::sync::LazyLock<usize> =
-    std::sync::LazyLock::new(|| std::env::var("AGAIN").map_or(0, |v| v.parse().unwrap()));
+/// Newer kernels finish only about 20 deferred completions in one call, which would cut batches
+/// short. A further call is made only if more are waiting.
+const EXTRA_ENTERS_MAX: usize = 4;
 
 pub(crate) async fn drive(parts: &Parts, pulse: &Pulse, finished: &Cell<bool>) {
     let Parts { ring, sockets, timers, scheduler, doorbell } = parts;
@@ -37,7 +38,7 @@ pub(crate) async fn drive(parts: &Parts, pulse: &Pulse, finished: &Cell<bool>) {
         pulse.beat(idle);
         let patience = if idle { timers.patience() } else { Some(Duration::ZERO) };
         ring.enter(patience).expect("io_uring_enter failed");
-        for _ in 0..*AGAIN {
+        for _ in 0..EXTRA_ENTERS_MAX {
             ring.enter(Some(Duration::ZERO)).expect("io_uring_enter failed");
         }
         if idle {

@@ -21,6 +21,7 @@ from . import (
     moves,
     overload,
     peers,
+    python,
     tls,
     wide,
 )
@@ -42,6 +43,7 @@ SUITES = {
     "tls": tls.run,
     "metrics": metrics.run,
     "wide": wide.run,
+    "python": python.run,
 }
 FIRST_PORT = 27400
 QUICK: dict[str, Any] = {"seconds": 2, "repeats": 1, "scale": 0.5}

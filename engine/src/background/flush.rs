@@ -60,7 +60,8 @@ impl<E: Host> Shard<E> {
         let (mut tables, mut values) = (RunWriter::new(self), ValueWriter::new(self));
         let mut sorted = memtable.sorted(&self.env).await;
         let mut step = Vec::with_capacity(ROWS_PER_STEP);
-        let mut small_rows = 0;
+        // Caching its rows is half the cost of a flush, and a bulk load has no use for it.
+        let (mut small_rows, is_read) = (0, self.gets.have_come_since_last_asked());
         loop {
             step.extend(sorted.by_ref().take(ROWS_PER_STEP));
             if step.is_empty() {
@@ -76,7 +77,7 @@ impl<E: Host> Shard<E> {
                     continue;
                 }
                 self.cache.merge_row(key, &slot.row, || {
-                    self.tables_are_below(key.key, row.hides_below())
+                    is_read && self.tables_are_below(key.key, row.hides_below())
                 });
                 if !memtable.is_large(row) {
                     small_rows += 1;

@@ -8,6 +8,7 @@ mod collect;
 mod compact;
 mod flush;
 mod merge;
+mod ordering;
 mod pressure;
 mod purge;
 mod release;
@@ -20,6 +21,7 @@ use ringkv_env::Class;
 
 pub(crate) use self::chore::Chores;
 pub(crate) use self::merge::Merge;
+pub(crate) use self::ordering::Ordering;
 pub(crate) use self::purge::Purging;
 pub(crate) use self::release::Releasing;
 use crate::Host;
@@ -44,6 +46,7 @@ pub(crate) fn start<E: Host>(shard: &Rc<Shard<E>>) {
     spawn(shard, Class::Background, async |shard| shard.keep_collecting().await);
     spawn(shard, Class::Background, async |shard| shard.keep_scrubbing().await);
     spawn(shard, Class::Background, async |shard| shard.keep_emptying_trash().await);
+    spawn(shard, Class::Background, async |shard| drop(shard.keep_ordering().await));
     spawn(shard, Class::Background, async |shard| drop(shard.keep_settling().await));
 }
 

@@ -123,6 +123,9 @@ impl<E: Host> Shard<E> {
                 self.env.pace().await;
             }
         }
+        if self.is_order_behind() {
+            self.ordering.wake.notify();
+        }
     }
 
     fn apply_some<'a>(&self, rows: impl Iterator<Item = (usize, RowRef<'a>)>, place: Place) {

@@ -84,7 +84,7 @@ impl<'a, E: Host> Cursor<'a, E> {
             summary: None,
             section: None,
             window: Window::default(),
-            block: Page::Block(Box::default()),
+            block: Page::Block(Default::default()),
             remaining: Vec::new(),
         };
         cursor.refill().await?;
@@ -167,7 +167,7 @@ impl<'a, E: Host> Cursor<'a, E> {
         };
 
         let (block, after) = (self.block.block(), self.start.after());
-        let mut rest = block;
+        let mut rest = &block[..];
         loop {
             let offset = (block.len() - rest.len()) as u32;
             let Ok(entry) = Entry::decode(&mut rest) else { break };

@@ -105,6 +105,21 @@ impl<'a> Entry<'a> {
         Ok(Self::Pointer(key, Pointer::decode(&body[key.bytes().len()..])?))
     }
 
+    /// Where the entries start in a block that has been decoded as a page.
+    pub(super) fn offsets_in(block: &[u8]) -> impl Iterator<Item = u32> {
+        let mut next = 0;
+        std::iter::from_fn(move || {
+            let header = u32::from_le_bytes(*block[next as usize..].first_chunk()?);
+            let after = next + 4 + (header & !POINTER_FLAG);
+            Some(std::mem::replace(&mut next, after))
+        })
+    }
+
+    #[inline]
+    pub(super) fn key_at(block: &'a [u8], offset: u32) -> KeyRef<'a> {
+        KeyRef::parse_prefix(&block[offset as usize + 4..]).expect("the block was checked")
+    }
+
     /// The entries of a block that has been decoded as a page.
     pub(super) fn all_in(mut block: &'a [u8]) -> impl Iterator<Item = Self> {
         std::iter::from_fn(move || Self::decode(&mut block).ok())

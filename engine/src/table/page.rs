@@ -1,7 +1,7 @@
 //! The unit of reading, checking and caching: checksum (4), plain length (4), stored length (4),
 //! the stored bytes, and padding.
 
-use bytes::Buf;
+use bytes::{Buf, Bytes};
 use fastbloom::BloomFilter;
 use ringkv_env::AlignedBuf;
 use ringkv_wire::KeyRef;
@@ -27,7 +27,7 @@ pub(crate) enum PageKind {
 pub(crate) enum Page {
     Index(Index),
     Filter(BloomFilter),
-    Block(Box<[u8]>),
+    Block(Bytes),
 }
 
 impl Page {
@@ -57,7 +57,7 @@ impl Page {
                 while !rest.is_empty() {
                     Entry::decode(&mut rest)?;
                 }
-                Ok(Self::Block(plain.into()))
+                Ok(Self::Block(plain.into_owned().into()))
             }
         }
     }
@@ -78,8 +78,9 @@ impl Page {
     }
 
     #[inline]
-    pub(super) fn block(&self) -> &[u8] {
-        if let Self::Block(block) = self { block } else { &[] }
+    pub(super) fn block(&self) -> &Bytes {
+        static EMPTY: Bytes = Bytes::new();
+        if let Self::Block(block) = self { block } else { &EMPTY }
     }
 
     pub(super) fn rules_out(&self, key: KeyRef<'_>) -> bool {

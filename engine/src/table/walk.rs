@@ -6,9 +6,9 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use ringkv_wire::peer::Scan;
-use ringkv_wire::{Cut, Tokens};
+use ringkv_wire::{Cut, KeyRef, Tokens};
 
-use super::{Entry, Page, PageKind, PageRef, Table};
+use super::{Entry, Found, Page, PageKind, PageRef, Table};
 use crate::codec::Span;
 use crate::files::Window;
 use crate::shard::Shard;
@@ -92,9 +92,18 @@ impl<'a, E: Host> Walk<'a, E> {
 
     /// `None` once the span has ended.
     #[inline]
-    pub(crate) fn entry(&self) -> Option<Entry<'_>> {
-        let mut rest = &self.block.as_ref()?.block()[*self.remaining.last()? as usize..];
-        Entry::decode(&mut rest).ok()
+    pub(crate) fn key(&self) -> Option<KeyRef<'_>> {
+        Some(Entry::key_at(self.block.as_ref()?.block(), *self.remaining.last()?))
+    }
+
+    /// What it has under that key. A row shares its block's memory.
+    #[inline]
+    pub(crate) fn found(&self) -> Option<Found> {
+        let block = self.block.as_ref()?.block();
+        Some(match Entry::decode(&mut &block[*self.remaining.last()? as usize..]).ok()? {
+            Entry::Row(row) => Found::Row(row.to_part_of(block)),
+            Entry::Pointer(_, pointer) => Found::Pointer(pointer),
+        })
     }
 
     #[inline]
@@ -155,13 +164,17 @@ impl<'a, E: Host> Walk<'a, E> {
             }
         }
 
-        let block = self.block.as_ref().map_or(&[][..], |block| block.block());
-        let mut rest = block;
-        while let (offset, Ok(entry)) = (block.len() - rest.len(), Entry::decode(&mut rest)) {
-            if place.tokens.contains(entry.key().token()) && self.scan.span.contains(entry.key()) {
-                self.remaining.push(offset as u32);
-            }
-        }
+        let block = self.block.as_ref().map_or(&[][..], |block| &block.block()[..]);
+        let (span, key) = (&self.scan.span, |&offset: &u32| Entry::key_at(block, offset));
+        let is_early = |key: KeyRef<'_>| {
+            key.token() < place.tokens.first
+                || span.after.as_ref().is_some_and(|it| !it.is_before(key))
+        };
+        let is_late =
+            |key: KeyRef<'_>| key.token() > place.tokens.last || span.until.is_before(key);
+        self.remaining.extend(Entry::offsets_in(block));
+        self.remaining.truncate(self.remaining.partition_point(|at| !is_late(key(at))));
+        self.remaining.drain(..self.remaining.partition_point(|at| is_early(key(at))));
         if !self.scan.reverse {
             self.remaining.reverse();
         }
@@ -171,7 +184,14 @@ impl<'a, E: Host> Walk<'a, E> {
     /// Whatever goes wrong here is settled block by block.
     async fn read_around(&mut self, table: &Table, block: Span) {
         if self.window.get(block).is_none() {
-            let length = self.read_bytes.max(block.length);
+            // The first read is of the blocks that will probably fill the page.
+            let row_bytes = table.file.bytes.get() / u64::from(table.entries.max(1));
+            let to_fill =
+                (u64::from(self.scan.rows_max) * row_bytes).div_ceil(block.length.max(1).into());
+            let in_span = self.section.as_ref().map_or(0, |it| it.positions.len() as u64);
+            let likely = (1 + to_fill.min(in_span)) * u64::from(block.length);
+            let length =
+                (likely.min(READ_BYTES_MAX.into()) as u32).max(self.read_bytes).max(block.length);
             let lead = if self.scan.reverse { length - block.length } else { 0 };
             let span = Span { offset: block.offset.saturating_sub(lead), length };
             let _permit = self.shard.reading.take(length as usize).await;

@@ -1,4 +1,4 @@
-"""More than one core: three replicas, and two shards. Nothing is pinned."""
+"""More than one core: three replicas, and two shards."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -115,7 +115,7 @@ def cluster(bench: Bench, _: list[str]) -> None:
 def shards(bench: Bench, cells: list[str]) -> None:
     keys, seconds = bench.options.scaled(KEYS), bench.seconds(SHARDS_SECONDS)
     nodes = {
-        name: Ringkv(bench.site, index, None, {"shards": str(index + 1)})
+        name: Ringkv(bench.site, index, bench.server_cpu, {"shards": str(index + 1)})
         for index, name in enumerate((ONE_SHARD, TWO_SHARDS))
     }
 
@@ -128,12 +128,17 @@ def shards(bench: Bench, cells: list[str]) -> None:
             with awake(node):
                 Load(bench.options, keys, 100).preload([node])
         for cell in cells:
-            load = Load(bench.options, keys, 100, SHARDS[cell], *SHAPES["4x64"])
-            bench.take_turns(cell, {name: partial(turn, it, load) for name, it in nodes.items()})
+            shallow, deep = (bench.load(keys, 100, SHARDS[cell], (4, it)) for it in (64, 128))
+            turns = {
+                ONE_SHARD: partial(turn, nodes[ONE_SHARD], shallow),
+                TWO_SHARDS: partial(turn, nodes[TWO_SHARDS], deep),
+                f"{TWO_SHARDS}, half as deep": partial(turn, nodes[TWO_SHARDS], shallow),
+            }
+            bench.take_turns(cell, turns)
     bench.explain(
-        f"shards: runs of {seconds:g} s at 4x64 on {keys:,} cached values of 100 B. The node and "
-        "the load share the machine's CPUs. Both nodes have the same requests in flight, so each "
-        "of two shards gets batches half as large."
+        f"shards: runs of {seconds:g} s on {keys:,} cached values of 100 B. Both shards share the "
+        "server's CPU. Each shard has 4x64 requests in flight, so two have twice as many. With "
+        "the same number in all (half as deep), each batch is half as large."
     )
 
 

@@ -294,6 +294,12 @@ impl<'a> RowRef<'a> {
         (self.timestamp(), self.kind(), self.0) > (other.timestamp(), other.kind(), other.0)
     }
 
+    /// It shares the memory of `whole`, in which it must lie.
+    #[inline]
+    pub fn to_part_of(self, whole: &Bytes) -> Row {
+        Row(whole.slice_ref(self.0))
+    }
+
     pub fn to_row(self) -> Row {
         Row(Bytes::copy_from_slice(self.0))
     }

@@ -45,6 +45,7 @@ pub(crate) fn check(arguments: Arguments) -> Result<()> {
 }
 
 pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
+    keep_freed_memory();
     let dry_run = arguments.dry_run;
     let settings = arguments.into_settings()?;
     let (certificate, logs_json) = (settings.certificate()?, settings.logs_json());
@@ -123,4 +124,12 @@ fn stop_on_signal(node: NodeHandle) -> Result<()> {
         node.stop();
     });
     Ok(())
+}
+
+/// Each memtable would otherwise be given back to the kernel after its flush, and the next one
+/// faulted in again, a huge page at a time, in the way of requests. `--memory` bounds the peak.
+#[allow(unsafe_code, reason = "the allocator's options have only a C interface")]
+fn keep_freed_memory() {
+    // SAFETY: it stores a number, and no other thread has been started.
+    unsafe { libmimalloc_sys::mi_option_set(libmimalloc_sys::mi_option_purge_delay, -1) };
 }
