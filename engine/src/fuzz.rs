@@ -1,4 +1,4 @@
-//! Seeded fuzzing of every decoder. `RINGKV_FUZZ_ROUNDS` sets the inputs for each.
+//! Seeded fuzzing of every decoder of the engine's files.
 //!
 //! Checksums are made right after each mutation, so that the parsers behind them are reached.
 
@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use ringkv_env::AlignedBuf;
 use ringkv_env::sealed::{self, Format};
-use ringkv_sim_world::Random;
+use ringkv_sim_world::fuzz;
 use ringkv_wire::{Row, RowFields, Timestamp};
 
 use crate::codec::{Compressor, Span};
@@ -15,37 +15,6 @@ use crate::layout::{LAYOUT, Layout};
 use crate::log::frame::{self, Frame, Witness};
 use crate::manifest::{MANIFEST, Manifest};
 use crate::values::Pointer;
-
-const ROUNDS_USUAL: u64 = 20_000;
-
-/// Feeds mutations of a valid input to `accepts`, which must not panic. The fuzzing only counts if
-/// it sees inputs on both sides of the decoder's line.
-pub(crate) fn fuzz(valid: &[u8], accepts: impl Fn(&[u8]) -> bool) {
-    assert!(accepts(valid));
-    let rounds =
-        std::env::var("RINGKV_FUZZ_ROUNDS").map_or(ROUNDS_USUAL, |text| text.parse().unwrap());
-    let accepted = (0..rounds).filter(|&seed| accepts(&mutate(valid, &Random::new(seed)))).count();
-    assert!((1..rounds).contains(&(accepted as u64)), "{accepted} of {rounds} were accepted");
-}
-
-fn mutate(valid: &[u8], random: &Random) -> Vec<u8> {
-    let mut bytes = valid.to_vec();
-    for _ in 0..random.within(1..=4) {
-        let at = random.within(0..=bytes.len());
-        let range = at..bytes.len().min(at + random.within(1..=8));
-        match random.within(0..=5) {
-            0 => bytes.truncate(at),
-            1 => drop(bytes.drain(range)),
-            2 => drop(bytes.splice(at..at, bytes[range].to_vec())),
-            3 => bytes[range].fill(*random.pick(&[0, 0x7f, 0xff])),
-            4 => bytes[range].fill_with(|| random.bits() as u8),
-            _ => {
-                bytes[range].iter_mut().take(1).for_each(|byte| *byte ^= 1 << random.within(0..=7))
-            }
-        }
-    }
-    bytes
-}
 
 pub(crate) fn sample_row(number: u8) -> Row {
     let (key, sort, value) = (&[number; 3], &[number], &[number; 40]);

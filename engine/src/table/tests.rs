@@ -1,10 +1,11 @@
 use ringkv_env::AlignedBuf;
+use ringkv_sim_world::fuzz;
 use ringkv_wire::{Token, Tokens};
 
 use super::index::Index;
 use super::{Entry, Page, PageKind, page};
 use crate::codec::{Compressor, Span, checksum_at};
-use crate::fuzz::{fuzz, sample_row};
+use crate::fuzz::sample_row;
 use crate::values::Pointer;
 
 /// Fuzzes all of a page that follows its checksum, plain and compressed, and then uses the page.

@@ -126,17 +126,19 @@ fn an_older_version_in_a_newer_file_loses() {
 }
 
 #[test]
-fn rows_stay_cached_after_their_flush() {
+fn rows_stay_cached_after_their_flush_only_while_gets_are_coming() {
     let mut rig = Rig::new(1);
     rig.options.cache_bytes = 1 << 20;
     rig.run(async |node| {
-        node.populate().await;
-        node.compact().await;
-        let reads = node.stats().disk_reads;
-        for key in 0..65 {
-            assert!(node.read(key).await.unwrap().is_some());
+        for (keys, is_read) in [(0..10, false), (10..20, true)] {
+            node.fill(keys.clone(), SMALL, 5).await;
+            node.compact().await;
+            let reads = node.stats().disk_reads;
+            for key in keys {
+                assert!(node.read(key).await.unwrap().is_some());
+            }
+            assert_eq!(node.stats().disk_reads == reads, is_read);
         }
-        assert_eq!(node.stats().disk_reads, reads);
     });
 }
 
@@ -150,6 +152,7 @@ fn one_client_with_a_fast_clock_does_not_send_other_keys_to_the_disk() {
         let is_below =
             |key| node.engine().is_below(row(key, 0, None).view().key(), Timestamp(node.tick()));
         assert!(is_below(3) && is_below(33) && !is_below(7));
+        node.read(3).await.unwrap();
         node.flush().await;
         node.read(33).await.unwrap();
         assert!(is_below(3) && is_below(33) && !is_below(7));

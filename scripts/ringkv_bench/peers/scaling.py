@@ -10,7 +10,7 @@ from ..load import Load, Result
 from ..options import BLOB_BYTES
 from ..process import HOST, Server
 from ..servers import RedisServer, Ringkv, cluster_of
-from .turns import SHAPES, TEN_TO_ONE, Bench, Group, awake, in_both_shapes, running, shape_of
+from .turns import TEN_TO_ONE, Bench, Group, awake, in_both_shapes, running, shape_of
 
 QUORUM = in_both_shapes("quorum", 100)
 CLUSTER = "cluster"

@@ -110,9 +110,10 @@ impl Reader {
         loop {
             self.consumed += skimmer.take(&self.buffer[self.consumed..]);
             match skimmer.id()? {
-                None => self.fill(socket).await?,
+                None => self.release(),
                 id => return Ok(id),
-            }
+            };
+            self.fill(socket).await?;
         }
     }
 

@@ -14,8 +14,8 @@ use crate::*;
 const LATENCY_MAX: Duration = Duration::from_millis(20);
 /// A client must first notice that the node which it chose is silent.
 const FAILOVER_MAX: Duration = Duration::from_millis(150);
-const GET: Operation = Operation::Get { level: None, at_least: Timestamp(0) };
-const PUT: Operation = Operation::Write { level: None, stamping: Stamping::Fresh };
+pub(crate) const GET: Operation = Operation::Get { level: None, at_least: Timestamp(0) };
+pub(crate) const PUT: Operation = Operation::Write { level: None, stamping: Stamping::Fresh };
 const MIB: usize = 1 << 20;
 
 const SLOWDOWNS: [fn(&Testbed<'_>, &Node, &Client); 4] = [
@@ -179,26 +179,27 @@ fn a_client_that_never_reads_costs_bounded_memory_and_stops_nobody() {
 }
 
 #[test]
-fn many_connections_that_each_start_a_frame_cost_bounded_memory_and_are_answered() {
-    assert_bounded(async |bed, [a, ..]| {
-        let (mut frame, mut probes) = (Vec::new(), Vec::new());
+fn frames_that_find_no_room_as_they_arrive_are_refused_and_their_connections_go_on() {
+    scenario(2, async |bed| {
+        let ([a, ..], _) = three_nodes(bed).await;
         let head = Request { epoch: Epoch(0), timeout_ms: 2000, operation: PUT };
-        frame::encode(&mut frame, 1, &head, row(&a, "k", &vec![7; 60 << 10]).view().bytes());
-        let (most, last) = frame.split_at(frame.len() - 1);
-        for _ in 0..1800 {
-            let probe = bed.probe(&a).await;
-            probe.socket.send(|out| out.extend_from_slice(most));
-            probe.socket.drained(0).await;
-            probes.push(probe);
+        let frame = frame::pack(&[], &head, row(&a, "k", &vec![7; 60 << 10]).view().bytes());
+        let ((most, last), room) =
+            (frame.split_at(frame.len() - 1), a.config().queue_bytes_max / 2);
+        let mut probes = join_all((0..2 * room / frame.len()).map(|_| bed.probe(&a))).await;
+        probes.iter().for_each(|probe| probe.socket.send(|out| out.extend_from_slice(most)));
+        bed.world.sleep(SECOND).await;
+
+        let mut held_bytes = 0;
+        for probe in &mut probes {
+            probe.socket.send(|out| out.extend_from_slice(last));
+            match probe.receive().await.unwrap() {
+                Answer::Failed(failure) => assert_eq!(failure.kind, FailureKind::Overloaded),
+                _ => held_bytes += frame.len(),
+            }
+            let absent = probe.call(GET, row(&a, "other", &[]).view().key().bytes()).await;
+            assert_eq!(absent, Ok(Answer::Absent));
         }
-        let mut last_probe = probes.pop().unwrap();
-        last_probe.socket.send(|out| out.extend_from_slice(last));
-        let answer = last_probe.receive().await;
-        assert!(matches!(answer, Ok(Answer::Failed(it)) if it.kind == FailureKind::Overloaded));
-        assert_eq!(
-            last_probe.call(GET, row(&a, "k", &[]).view().key().bytes()).await,
-            Ok(Answer::Absent)
-        );
-        probes.len() * frame.len()
+        assert!((1..=room).contains(&held_bytes), "{held_bytes} of {room}");
     });
 }

@@ -7,6 +7,7 @@ mod deletes;
 mod diagnostics;
 mod durability;
 mod epochs;
+mod fuzz;
 mod gossip;
 mod healing;
 mod indexes;

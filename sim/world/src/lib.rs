@@ -37,6 +37,7 @@
 mod cpu;
 mod disk;
 mod executor;
+mod fuzz;
 mod machine;
 mod net;
 mod random;
@@ -44,6 +45,7 @@ mod world;
 
 pub use cpu::SimEnv;
 pub use disk::{Call, Counts, Drive, Failure, Image, SimFile};
+pub use fuzz::{fuzz, mutate};
 pub use machine::Machine;
 pub use net::{Detached, Network, SimListener, SimSocket};
 pub use random::Random;
