@@ -66,7 +66,7 @@ def run(site: Site) -> Report:
         return dict(json.loads(output))
 
     cells = {name_of(*cell): cell for cell in CELLS}
-    with Ringkv(site, 0, server_cpu, {}) as ours, valkey(site, server_cpu) as theirs:
+    with Ringkv(site, 0, server_cpu, {}) as ours, valkey(site, 2, server_cpu, {}) as theirs:
         for server in (ours, theirs):
             for value_bytes in (100, BLOB_BYTES):
                 drive(server, "preload", value_bytes, 0, 0)
