@@ -163,9 +163,15 @@ impl Shared {
         patience: &mut Patience<'_>,
     ) -> Vec<Result<Output, Error>> {
         let (mut rest, mut results) = (requests.iter().copied(), Vec::new());
+        let deadline = self.clocks.now().monotonic.saturating_add(timeout);
         while !patience.has_ended
             && let Some(first) = rest.next()
         {
+            let timeout = deadline.saturating_sub(self.clocks.now().monotonic);
+            if timeout.is_zero() && !results.is_empty() {
+                results.push(Err(queue_full()));
+                continue;
+            }
             let (mut state, call) = match self.start(first, timeout, patience) {
                 Ok(started) => started,
                 Err(error) => {

@@ -32,6 +32,9 @@ impl Clocks {
 
 /// Resolves `HOST:PORT[,HOST:PORT...]`, which may block. One name that resolves is enough.
 pub fn resolve(addresses: &str) -> Result<Vec<SocketAddr>, Error> {
+    if addresses.contains("rkv_") {
+        return Err(Error::invalid("the address holds a token; give the two separately"));
+    }
     let mut seeds = Vec::new();
     let mut failure = None;
     for address in addresses.split(',').map(str::trim) {

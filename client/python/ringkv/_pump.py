@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-from contextlib import suppress
 from typing import TypeVar
 
 from ._errors import InvalidError
@@ -38,9 +37,11 @@ class Pump:
         """Any thread may call it, and so may the garbage collector in the middle of a turn."""
         self._is_closing = True
         if self._pid == os.getpid():
-            # A loop that is closed has let go of the pump already.
-            with suppress(RuntimeError):
+            try:
                 self._loop.call_soon_threadsafe(self._turn)
+            except RuntimeError:
+                # The loop is closed, and the timer would keep the sockets until a collection.
+                self._channel = self._timer = None
 
     def _flush_soon(self) -> None:
         if not self._is_flush_due:
@@ -103,7 +104,7 @@ class Pumps:
 
     def _open(self, loop: asyncio.AbstractEventLoop) -> Pump:
         for other in self._by_loop.copy():
-            if other.is_closed():
-                self._by_loop.pop(other, None)
+            if other.is_closed() and (stale := self._by_loop.pop(other, None)):
+                stale.close()
         pump = self._by_loop[loop] = Pump(self.settings, loop)
         return pump

@@ -41,7 +41,12 @@ def throughput(bench: Bench, cells: list[str]) -> str:
         for cell in cells
     ]
     grid = table(["Cell", "ringkv", *(PEERS[peer] for peer in peers)], rows)
-    return f"In brackets is ringkv's rate over the peer's.\n\n{grid}" if rows else ""
+    lead = (
+        "In brackets is ringkv's rate over the peer's. Kvrocks runs a connection's commands one "
+        "at a time, so at 4x64 it has only four syncs or disk reads under way: 64x1 is the "
+        "fairer comparison with it."
+    )
+    return f"{lead}\n\n{grid}" if rows else ""
 
 
 def details(bench: Bench, cells: list[str], columns: dict[str, str]) -> str:

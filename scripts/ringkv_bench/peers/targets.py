@@ -43,6 +43,7 @@ def judge(bench: Bench) -> None:
     for cell, ratio in ratios(list(SHARDS), TWO_SHARDS, ONE_SHARD, "server_cpu_us_per_op").items():
         report.at_most(f"8. {cell}: CPU per operation, two over one", ratio, 1.15, "x")
     faster(9, [SCAN], "rocksdb", "RocksDB's seek and 50 rows", 2)
+    faster(9, [SCAN], "rocksdb, 64 threads", "the same with 64 threads", 2)
     check_the_runs(bench)
 
 

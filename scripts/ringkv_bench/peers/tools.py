@@ -16,9 +16,11 @@ from .turns import RATE, Bench, Turn
 CROSS_CHECK = "valkey-benchmark"
 CROSS_CHECK_SECONDS = 1.5
 TOOL_SECONDS_MAX = 600
-FIO_SETTINGS = {"rw": "randread", "bs": "4k", "ioengine": "io_uring", "iodepth": "64"}
+FIO_SETTINGS = {"rw": "randread", "bs": "4k", "ioengine": "io_uring", "iodepth": "256"}
 ROCKSDB_TABLE_SETTINGS = {"block_size": "16384", "compression_type": "none"}
-ROCKSDB_SEEK_SETTINGS = {"seek_nexts": "50", "use_direct_reads": "1", "threads": "8"}
+ROCKSDB_SEEK_SETTINGS = {"seek_nexts": "50", "use_direct_reads": "1"}
+# The second has as many seeks in flight as ringkv has scans.
+ROCKSDB_THREADS = {"rocksdb": 8, "rocksdb, 64 threads": 64}
 
 fio_program = partial(system_program, "fio", "fio")
 db_bench_program = partial(system_program, "db_bench", "rocksdb-tools")
@@ -83,7 +85,7 @@ def fio(bench: Bench, file_bytes: int, seconds: float) -> Turn:
 
 def rocksdb_seeks(
     bench: Bench, rows: int, row_bytes: int, cache_bytes: int, seconds: float
-) -> Turn:
+) -> dict[str, Turn]:
     """Seeks in a database that is written now."""
     table = {"db": bench.site.directory / "rocksdb", "num": rows, "value_size": row_bytes}
     table |= {"key_size": 16, "compression_ratio": 1, **ROCKSDB_TABLE_SETTINGS}
@@ -94,12 +96,13 @@ def rocksdb_seeks(
     bench.explain(
         "RocksDB is `db_bench seekrandom` on the server's CPU, over as many rows, fully compacted, "
         f"with a cache of {cache_bytes >> 20} MiB and "
-        f"{in_words(ROCKSDB_TABLE_SETTINGS | ROCKSDB_SEEK_SETTINGS)}. It is a library, so it has "
+        f"{in_words(ROCKSDB_TABLE_SETTINGS | ROCKSDB_SEEK_SETTINGS)}. It has 8 threads unless a "
+        "row says otherwise. It is a library, so it has "
         "no network to pay for, and it reads forwards, which is its faster direction."
     )
 
-    def turn() -> Result:
-        meter, seed = Meter([]), {"seed": 1000 * next(bench.seeds)}
+    def turn(threads: int) -> Result:
+        meter, seed = Meter([]), {"seed": 1000 * next(bench.seeds), "threads": threads}
         output = run_on(bench.server_cpu, db_bench_program(), table | seek | seed)
         pattern = r"(\d+) ops/sec .* (\d+) operations.*P50: (\S+) .*P99: (\S+) P99\.9: (\S+)"
         if not (found := re.search(pattern, output, re.DOTALL)):
@@ -108,4 +111,4 @@ def rocksdb_seeks(
         latencies = {"p50_us": p50, "p99_us": p99, "p999_us": p999}
         return {RATE: rate} | latencies | own_costs(meter, round(ops))
 
-    return turn
+    return {name: partial(turn, threads) for name, threads in ROCKSDB_THREADS.items()}

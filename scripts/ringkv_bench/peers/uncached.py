@@ -106,7 +106,7 @@ def scan(bench: Bench, _: list[str]) -> None:
             f"{in_words(RINGKV_SETTINGS)}."
         )
         rocksdb = tools.rocksdb_seeks(bench, rows, ROW_BYTES, CACHE_MIB << 20, seconds)
-        bench.take_turns(SCAN, {"ringkv": turn, "rocksdb": rocksdb})
+        bench.take_turns(SCAN, {"ringkv": turn, **rocksdb})
 
 
 GROUPS = [

@@ -31,10 +31,6 @@ impl Keyed for Request {
     fn is_get(&self) -> bool {
         matches!(self.operation, Operation::Get { .. })
     }
-
-    fn refuse<E: Env>(responder: &Responder<E>, id: u64, failure: Failure) {
-        reply(responder, id, failure.into(), &[]);
-    }
 }
 
 pub(super) async fn serve<E: Env>(
@@ -44,13 +40,15 @@ pub(super) async fn serve<E: Env>(
     group: Tasks,
 ) {
     let (frames, commits) = (shard.limits.client_frames.clone(), Commits::new(answer_logged));
-    connection::serve(shard, socket, group, frames, |responder, frame| {
+    let refuse =
+        |responder: &Responder<E>, id, failure: Failure| reply(responder, id, failure.into(), &[]);
+    let handle = |responder: &Rc<Responder<E>>, frame: Frame<'_, Request>| {
         let id = frame.id;
         if let Err(failure) = start(responder, &commits, bearer, frame) {
-            Request::refuse(responder, id, failure);
+            refuse(responder, id, failure);
         }
-    })
-    .await;
+    };
+    connection::serve(shard, socket, group, frames, handle, refuse).await;
 }
 
 #[inline]

@@ -30,9 +30,6 @@ const RUNNING_MANY: usize = 128;
 /// The head of a frame whose body, if it has one, starts with a key.
 pub(super) trait Keyed: Head {
     fn is_get(&self) -> bool;
-
-    /// Answers a request that was never looked at.
-    fn refuse<E: Env>(responder: &Responder<E>, id: u64, failure: Failure);
 }
 
 /// The memory for frames that are still arriving.
@@ -41,11 +38,16 @@ pub(super) struct FrameRoom {
     pub(super) large: Budget,
     /// Small frames, and the starts of large ones that wait their turn.
     other: Budget,
+    roomy_bytes: usize,
 }
 
 impl FrameRoom {
     pub(super) fn new(bytes: usize) -> Self {
-        Self { large: Budget::new(bytes / 2), other: Budget::new(bytes / 2) }
+        Self {
+            large: Budget::new(bytes / 2),
+            other: Budget::new(bytes / 2),
+            roomy_bytes: bytes / 4,
+        }
     }
 }
 
@@ -88,17 +90,19 @@ impl<E: Env> Responder<E> {
     }
 }
 
-/// Hands each frame to `handle` until the connection ends or `group` is stopped.
+/// Hands each frame to `handle` until the connection ends or `group` is stopped. `refuse` answers
+/// those that there was no room to look at.
 pub(super) async fn serve<E: Env, H: Keyed>(
     shard: Rc<Shard<E>>,
     socket: Channel<E>,
     group: Tasks,
     room: FrameRoom,
     handle: impl Fn(&Rc<Responder<E>>, Frame<'_, H>),
+    refuse: impl Fn(&Responder<E>, u64, Failure),
 ) {
     let responder = Rc::new(Responder { shard, socket, requests: Tasks::default() });
     let Responder { shard, socket, requests } = &*responder;
-    match group.unless_stopped(read_frames(&responder, &room, handle)).await {
+    match group.unless_stopped(read_frames(&responder, &room, handle, refuse)).await {
         None | Some(Ok(()) | Err(TransportError::Closed)) => {
             let replies_sent = async {
                 requests.join().await;
@@ -115,6 +119,7 @@ async fn read_frames<E: Env, H: Keyed>(
     responder: &Rc<Responder<E>>,
     room: &FrameRoom,
     handle: impl Fn(&Rc<Responder<E>>, Frame<'_, H>),
+    refuse: impl Fn(&Responder<E>, u64, Failure),
 ) -> Result<(), TransportError> {
     let (env, socket) = (&responder.shard.env, &responder.socket);
     let mut reader = Reader::default();
@@ -151,7 +156,7 @@ async fn read_frames<E: Env, H: Keyed>(
             continue;
         }
         if let Some(id) = finish_frame::<E, H>(env, socket, &mut reader, room).await? {
-            H::refuse(responder, id, overloaded("requests are still arriving"));
+            refuse(responder, id, overloaded("requests are still arriving"));
         }
     }
 }
@@ -163,6 +168,10 @@ async fn finish_frame<E: Env, H: Head>(
     reader: &mut Reader,
     room: &FrameRoom,
 ) -> Result<Option<u64>, TransportError> {
+    // A pooled buffer may be far larger than what is in it, and must not crowd others out.
+    if room.other.used() + reader.held_bytes() > room.roomy_bytes {
+        reader.release();
+    }
     let (wanted, held) = (reader.wanted_bytes(), reader.held_bytes());
     let is_large = wanted > SMALL_FRAME_BYTES;
     let mut permit = match is_large {

@@ -21,12 +21,6 @@ impl Keyed for ReplicaRequest {
     fn is_get(&self) -> bool {
         matches!(self.operation, ReplicaOperation::Read | ReplicaOperation::Digest)
     }
-
-    fn refuse<E: Env>(responder: &Responder<E>, id: u64, failure: Failure) {
-        responder.send(id, &ReplicaReply::Failed(failure.into()), &[], |it| {
-            ReplicaReply::Failed(it.into())
-        });
-    }
 }
 
 pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: Channel<E>, group: Tasks) {
@@ -47,6 +41,12 @@ pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: Channel<E>, group
                 Relay::To(node) => return pass_on(responder, frame, node, &kept),
             }
             handle(responder, &commits, frame);
+        },
+        |responder, id, failure| {
+            // It may have held a newer row to pass on, and the one before must not go in its place.
+            kept.take();
+            let refusal = |failure: Failure| ReplicaReply::Failed(failure.into());
+            responder.send(id, &refusal(failure), &[], refusal);
         },
     )
     .await;

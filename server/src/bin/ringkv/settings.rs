@@ -283,7 +283,9 @@ impl Settings {
                 bail!("--join needs --secret-file, a copy of a member's cluster.secret")
             }
             (None, Some(_)) => {
-                bail!("--secret-file goes with --join; a founding node makes its own secret")
+                bail!(
+                    "--secret-file goes with --join; a founding node makes its own secret. If this node was a member and has lost its disk, give --join and --replace"
+                )
             }
         };
         let address = address(member).map_err(|error| anyhow!("--join {member:?}: {error}"))?;
