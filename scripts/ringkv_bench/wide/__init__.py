@@ -33,6 +33,8 @@ def run(site: Site) -> Report:
         "`4x16` is connections x pipeline depth, and `x64` is the tasks or threads that share one "
         "client. Sizes and connections are driven by ringkv-loadgen, whose least value is 16 B, "
         "and the Rust clients by ringkv-calls. The cost of opening connections is shown apart.",
+        "A node refuses writes once its log's queue is full, as it may be with 64 of 1 MB in "
+        "flight. The native client retries them, and over HTTP they are counted in the table.",
         "Unless a size is given, values are 100 B. A scan, lookup, batch or multi-get is of "
         f"{calls.ROWS} rows. A merge reads a row's siblings and replaces them. A set has up to 20 "
         "members.",
@@ -51,5 +53,5 @@ def run(site: Site) -> Report:
         cell(sheet)
         report.tables[title], report.runs[name] = sheet.table(), sheet.rows
         faults += sheet.faults
-    report.none("Errors, misses, and wrong or stale values", faults)
+    report.none("Errors other than refused writes, misses, and wrong or stale values", faults)
     return report

@@ -22,6 +22,7 @@ COLUMNS = {
     "client_cpu_us_per_op": "client CPU us/op",
     "syncs_per_op": "syncs/op",
     "disk_reads_per_op": "disk reads/op",
+    "refused": "writes refused",
 }
 
 
@@ -58,7 +59,10 @@ class Sheet:
         meter = Meter([node])
         meter.cpu += less
         result = load.run([node], self.seconds, *flags, *node.credentials_if_needed())
-        self.faults += faults([result], "misses")
+        self.faults += faults([result], "misses") - result["refused_writes"]
+        result["refused"] = result["refused_writes"] or None
+        for message in result["first_errors"] + result["first_bad_reads"]:
+            progress(f"{name}: {message}")
         if result["ops"] == 0:
             raise node.failure(f"served nothing of {name}: {result['first_errors']}")
         self.add(name, meter, result, load.value_bytes)
