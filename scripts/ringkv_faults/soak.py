@@ -21,8 +21,9 @@ NODES = 4
 MEMORY_MIB = 256
 NODE_FLAGS = (f"--memory={MEMORY_MIB}MiB", "--repair-interval=30s")
 # The same keys are written over and over, so the data does not grow but the files turn over.
-CHURN_FLAGS = ("--keys=10000", "--value-size=4096", "--reads=0.5", "--rate=500")
-DESCRIPTORS_MAX = 256
+CHURN_FLAGS = ("--preload", "--keys=10000", "--value-size=4096", "--reads=0.5", "--rate=500")
+# Beside those of files that exist, which follow the data.
+DESCRIPTORS_MAX = 64
 DISK_MIB_MAX = 768
 FAULTS_PER_ROUND = 4
 
@@ -38,7 +39,10 @@ def use_of(node: Node) -> Use:
     for path in node.directory.rglob("*"):
         with suppress(FileNotFoundError):
             sizes.append(path.stat().st_blocks * 512)
-    descriptors = len(list(Path(f"/proc/{node.child.pid}/fd").iterdir()))
+    descriptors = 0
+    for link in Path(f"/proc/{node.child.pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            descriptors += not link.readlink().exists()
     return Use(node.peak_resident_bytes() >> 20, descriptors, sum(sizes) >> 20)
 
 
@@ -46,8 +50,10 @@ def use_of(node: Node) -> Use:
 def churn(lab: Lab, seconds: float) -> Iterator[None]:
     target, duration = f"--target=ringkv://{lab.nodes[0].address}", f"--duration={seconds:.0f}s"
     command = [str(lab.binaries / "ringkv-loadgen"), target, duration, "--json", *CHURN_FLAGS]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as load:
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as load:
         try:
+            # It gives up if a fault meets it before it has connected.
+            insist(lab, "get", "key:000000000000")
             yield
             result = json.loads(load.communicate()[0])
         finally:

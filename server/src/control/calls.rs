@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ringkv_env::Env;
 use ringkv_wire::peer::{ControlReply, ControlRequest};
-use ringkv_wire::{Member, NodeId};
+use ringkv_wire::{Cluster, Member, NodeId};
 
 use crate::transport::{Channel, Connection, Identity, TransportError, dial_peer};
 
@@ -23,6 +23,10 @@ pub(super) struct Calls<E: Env> {
 impl<E: Env> Calls<E> {
     pub(super) fn new(env: E, identity: Identity) -> Self {
         Self { env, identity, idle: RefCell::default() }
+    }
+
+    pub(super) fn forget_all_but(&self, cluster: &Cluster) {
+        self.idle.borrow_mut().retain(|&node, _| cluster.member(node).is_some());
     }
 
     /// The bytes that it takes are added to `meter`.

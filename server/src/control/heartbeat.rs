@@ -39,6 +39,8 @@ impl<E: Env> Control<E> {
                 self.spawn(self.clone().swap_rumours(calls.clone(), member.clone()));
             }
             self.clocks.borrow_mut().forget_old(now);
+            calls.forget_all_but(&view.cluster);
+            self.calls.forget_all_but(&view.cluster);
             self.gossiped.notify();
             self.env.sleep_until(now + ROUND).await;
         }

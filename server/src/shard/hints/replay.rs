@@ -83,6 +83,7 @@ impl<E: Env> Shard<E> {
             let writing = queue.writing.take(1).await;
             file.is_sealed.set(true);
             drop(writing);
+            queue.changed.notify();
 
             match self.replay_file(&queue, &file).await {
                 Ok(()) => {}

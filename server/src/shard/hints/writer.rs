@@ -33,10 +33,15 @@ impl Queue {
 impl<E: Env> Shard<E> {
     pub(super) async fn write_hints(self: Rc<Self>, queue: Rc<Queue>, group: Tasks) {
         let has_hints = || !queue.waiting.borrow().is_empty();
-        let mut open = None;
+        let mut open = None::<(Rc<HintFile>, E::File)>;
         while has_hints() || !group.is_stopping() {
             if !has_hints() {
-                group.unless_stopped(queue.changed.wait_until(has_hints)).await;
+                // A file's space comes back only once it is both removed and closed.
+                let hints_or_close = || {
+                    open.take_if(|(file, _)| file.is_sealed.get());
+                    has_hints().then_some(())
+                };
+                group.unless_stopped(queue.changed.wait_for(hints_or_close)).await;
                 if queue.kind == Kind::Ordinary {
                     group.unless_stopped(self.env.sleep(GATHER)).await;
                 }
