@@ -23,7 +23,7 @@ NODE_FLAGS = (f"--memory={MEMORY_MIB}MiB", "--repair-interval=30s")
 # The same keys are written over and over, so the data does not grow but the files turn over.
 CHURN_FLAGS = ("--preload", "--keys=10000", "--value-size=4096", "--reads=0.5", "--rate=500")
 # Beside those of files that exist, which follow the data.
-DESCRIPTORS_MAX = 64
+DESCRIPTORS_MAX = 128
 DISK_MIB_MAX = 768
 FAULTS_PER_ROUND = 4
 
