@@ -6,12 +6,12 @@ use std::process::ExitCode;
 use bytesize::ByteSize;
 use ringkv_client::blocking::Client;
 use ringkv_client::{
-    Cluster, ConnectOptions, Credential, Credentials, Member, Shift, Status, TableId,
+    Cluster, ConnectOptions, Credential, Credentials, Error, Member, Shift, Status, TableId,
     shares_at_risk, shifts,
 };
 use serde_json::{Value, json};
 
-use crate::output::{Failure, Outcome, columns, invalid, print_line};
+use crate::output::{Failure, Outcome, columns, print_line};
 
 /// For `ringkv serve --dry-run`. `admit` adds the joiner, given the member at `address`.
 pub fn preview_join(
@@ -30,7 +30,7 @@ pub fn preview_join(
         let (members, mut after) = (&status.cluster.members, status.cluster.clone());
         let contact =
             members.iter().find(|member| member.address == address).unwrap_or(&members[0]);
-        admit(&mut after, contact).map_err(invalid)?;
+        admit(&mut after, contact).map_err(Error::invalid)?;
         print(&status, &after, None, false)
     };
     preview().map_or_else(Failure::report, |()| ExitCode::SUCCESS)

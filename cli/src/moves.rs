@@ -9,7 +9,7 @@ use ringkv_client::{Cluster, Error, ErrorKind, Level, Move, NodeId, Order, Repli
 
 use crate::arguments::Connection;
 use crate::forecast;
-use crate::output::{Outcome, invalid, note, report_change};
+use crate::output::{Outcome, note, report_change};
 use crate::progress::with_progress;
 use crate::status::move_progress;
 
@@ -129,7 +129,7 @@ pub(crate) fn steer(command: MoveCommand) -> Outcome {
         ),
         MoveCommand::Abort { subject, .. } => {
             let cluster = client.cluster()?;
-            let step = move_about(&cluster, subject.as_deref()).map_err(invalid)?;
+            let step = move_about(&cluster, subject.as_deref()).map_err(Error::invalid)?;
             let aborted = client.order(&Order::Abort(step.clone())).and_then(|()| {
                 match has_ended_well(&*client.cluster()?, step) {
                     true => Err(Error::new(ErrorKind::Refused, "it had just ended")),
@@ -176,9 +176,9 @@ fn has_ended_well(cluster: &Cluster, step: &Move) -> bool {
 fn carry_out(run: &Run, make: impl FnOnce(&Cluster) -> Result<(Order, String), String>) -> Outcome {
     let (connection, client) = (&run.connection, run.connection.client()?);
     let status = client.status()?;
-    let (order, done) = make(&status.cluster).map_err(invalid)?;
+    let (order, done) = make(&status.cluster).map_err(Error::invalid)?;
     let mut after = status.cluster.clone();
-    let obeyed = after.obey(&order).map_err(invalid);
+    let obeyed = after.obey(&order).map_err(Error::invalid);
     let (table, leaver) = match order {
         Order::Alter { table, .. } => (Some(table), None),
         Order::Drain(node) | Order::Remove { node, .. } => (None, Some(node)),

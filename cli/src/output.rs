@@ -45,10 +45,6 @@ fn name_and_status(kind: ErrorKind) -> (&'static str, u8) {
     }
 }
 
-pub(crate) fn invalid(message: impl AsRef<str>) -> Error {
-    Error::new(ErrorKind::Invalid, message)
-}
-
 /// One line for people. If even standard error is closed, there is nobody to tell.
 pub(crate) fn note(text: impl Display) {
     _ = writeln!(io::stderr(), "{text}");

@@ -10,7 +10,7 @@ use ringkv_client::{
 use serde_json::json;
 
 use crate::arguments::{Get, Key, Listing, Lookup, Mget, Scan};
-use crate::output::{Failure, Outcome, invalid, note, print_bytes, print_line, print_more};
+use crate::output::{Failure, Outcome, note, print_bytes, print_line, print_more};
 
 const PAGE_ROWS: u64 = 2000;
 
@@ -45,7 +45,7 @@ fn node_named(client: &Client, name: &str) -> Result<NodeId, Error> {
     let by_host = |message| {
         let mut addresses = name.to_socket_addrs().into_iter().flatten();
         let member = addresses.find_map(|at| cluster.members.iter().find(|m| m.address == at));
-        member.ok_or_else(|| invalid(message))
+        member.ok_or_else(|| Error::invalid(message))
     };
     Ok(cluster.member_named(name).or_else(by_host)?.id)
 }

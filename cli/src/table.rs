@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::arguments::{ConflictRule, TableCommand};
 use crate::moves;
-use crate::output::{Outcome, columns, invalid, print_line, report_change};
+use crate::output::{Outcome, columns, print_line, report_change};
 
 pub(crate) fn table(command: TableCommand) -> Outcome {
     match command {
@@ -71,17 +71,19 @@ pub(crate) fn tables_json(tables: &[Table]) -> Value {
 
 fn confirm_drop(client: &Client, name: &str) -> Result<(), Error> {
     if !io::stdin().is_terminal() {
-        return Err(invalid(format!(
+        return Err(Error::invalid(format!(
             "dropping {name:?} deletes all its rows; add --yes to confirm"
         )));
     }
-    client.cluster()?.table_named(name).map_err(invalid)?;
+    client.cluster()?.table_named(name).map_err(Error::invalid)?;
     let mut answer = String::new();
     write!(io::stderr(), "Drop table {name:?} and delete all its rows for good? [y/N] ")
         .and_then(|()| io::stdin().read_line(&mut answer))
-        .map_err(|error| invalid(format!("cannot ask for confirmation ({error}); add --yes")))?;
+        .map_err(|error| {
+            Error::invalid(format!("cannot ask for confirmation ({error}); add --yes"))
+        })?;
     match answer.trim().to_ascii_lowercase().as_str() {
         "y" | "yes" => Ok(()),
-        _ => Err(invalid("not confirmed, so the table was kept")),
+        _ => Err(Error::invalid("not confirmed, so the table was kept")),
     }
 }

@@ -12,7 +12,7 @@ use ringkv_client::{BatchRow, Error, Receipt, Timestamp, WriteOptions};
 use serde_json::json;
 
 use crate::arguments::{Batch, Connection, Incr, Members, Put, Row, SetCommand, Write};
-use crate::output::{self, Outcome, invalid};
+use crate::output::{self, Outcome};
 
 impl Row {
     fn options(&self) -> WriteOptions<'_> {
@@ -42,9 +42,11 @@ pub(crate) fn put(Put { write, value, file, ttl, index }: Put) -> Outcome {
             (Some(value), _) => value.into_encoded_bytes(),
             (None, Some(path)) if path != Path::new("-") => File::open(&path)
                 .and_then(|file| read_past(file, VALUE_BYTES_MAX))
-                .map_err(|error| invalid(format!("cannot read {path:?}: {error}")))?,
+                .map_err(|error| Error::invalid(format!("cannot read {path:?}: {error}")))?,
             (None, None) if io::stdin().is_terminal() => {
-                return Err(invalid("no value; give it after the key, by --file or in a pipe"));
+                return Err(Error::invalid(
+                    "no value; give it after the key, by --file or in a pipe",
+                ));
             }
             (None, _) => read_input(VALUE_BYTES_MAX)?,
         };
@@ -59,7 +61,8 @@ pub(crate) fn put(Put { write, value, file, ttl, index }: Put) -> Outcome {
 fn name_and_term(flag: &OsString) -> Result<(&str, &[u8]), Error> {
     let mut parts = flag.as_encoded_bytes().splitn(2, |&byte| byte == b'=');
     let name = parts.next().and_then(|name| str::from_utf8(name).ok());
-    name.zip(parts.next()).ok_or_else(|| invalid(format!("--index is NAME=TERM, not {flag:?}")))
+    name.zip(parts.next())
+        .ok_or_else(|| Error::invalid(format!("--index is NAME=TERM, not {flag:?}")))
 }
 
 /// Stops one byte past the limit, which is enough to refuse it.
@@ -71,7 +74,7 @@ fn read_past(source: impl Read, limit: usize) -> io::Result<Vec<u8>> {
 
 fn read_input(limit: usize) -> Result<Vec<u8>, Error> {
     read_past(io::stdin(), limit)
-        .map_err(|error| invalid(format!("cannot read standard input: {error}")))
+        .map_err(|error| Error::invalid(format!("cannot read standard input: {error}")))
 }
 
 pub(crate) fn delete(write: Write) -> Outcome {
@@ -84,13 +87,15 @@ pub(crate) fn batch(Batch { key, ttl, place }: Batch) -> Outcome {
     run_write(&place.connection, |client| {
         let input =
             Some(read_input(BATCH_BYTES_MAX)?).filter(|input| input.len() <= BATCH_BYTES_MAX);
-        let (input, mut records) =
-            (input.ok_or_else(|| invalid("a batch is at most 16 MiB; split it"))?, Vec::new());
+        let (input, mut records) = (
+            input.ok_or_else(|| Error::invalid("a batch is at most 16 MiB; split it"))?,
+            Vec::new(),
+        );
         for (number, value) in (1..).zip(serde_json::Deserializer::from_slice(&input).into_iter()) {
             let record = value
                 .map_err(|error| error.to_string())
                 .and_then(|value| Record::parse(value, Record::BATCH_FIELDS));
-            records.push(record.map_err(|cause| invalid(format!("row {number}: {cause}")))?);
+            records.push(record.map_err(|cause| Error::invalid(format!("row {number}: {cause}")))?);
         }
         let terms: Vec<_> = records.iter().map(terms_of).collect();
         let rows = records.iter().zip(&terms).map(|(record, index)| BatchRow {

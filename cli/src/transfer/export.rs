@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use ringkv_client::core::{Output, Request};
 use ringkv_client::limits::PAGE_ROWS_MAX;
-use ringkv_client::{Cursor, PageOptions, Rows};
+use ringkv_client::{Cursor, Error, PageOptions, Rows};
 
 use super::{Progress, Transfer, in_file, reopen, run_wave};
 use crate::arguments::Place;
-use crate::output::{Outcome, invalid, note, print_more};
+use crate::output::{Outcome, note, print_more};
 
 const PARTS: u32 = 16;
 
@@ -40,14 +40,16 @@ impl Default for Position {
 
 pub(crate) fn export(Export { output, transfer, place }: &Export) -> Outcome {
     if transfer.checkpoint.is_some() && output.is_none() {
-        return Err(invalid("--checkpoint needs --output, a file that can be gone on with").into());
+        return Err(
+            Error::invalid("--checkpoint needs --output, a file that can be gone on with").into()
+        );
     }
     let client = place.connection.client()?;
     let cluster = client.cluster()?;
     let job = format!(
         "export {} {} {output:?}",
         cluster.id,
-        cluster.table_named(&place.table).map_err(invalid)?.id
+        cluster.table_named(&place.table).map_err(Error::invalid)?.id
     );
     let mut position: Position = transfer.load(&job)?;
     let mut file = output
@@ -61,7 +63,8 @@ pub(crate) fn export(Export { output, transfer, place }: &Export) -> Outcome {
     while !position.parts.is_empty() {
         let cursors =
             position.parts.iter().map(|(_, cursor)| cursor.as_deref().map(str::parse).transpose());
-        let cursors: Vec<Option<Cursor>> = cursors.collect::<Result<_, _>>().map_err(invalid)?;
+        let cursors: Vec<Option<Cursor>> =
+            cursors.collect::<Result<_, _>>().map_err(Error::invalid)?;
         let requests =
             position.parts.iter().zip(&cursors).map(|(&(part, _), cursor)| Request::Page {
                 rows: Rows::Table { part, parts: PARTS },

@@ -19,7 +19,7 @@ use super::repeats::{self, KeyHash};
 use super::store::{self, Content};
 use super::{Progress, Transfer, in_file, reopen, source};
 use crate::arguments::Place;
-use crate::output::{Outcome, invalid, note, print_receipt};
+use crate::output::{Outcome, note, print_receipt};
 
 const WAVE_ROWS_MAX: usize = 4096;
 const WAVE_BYTES_MAX: usize = 4 << 20;
@@ -68,9 +68,9 @@ pub(crate) fn import(arguments: &Import) -> Outcome {
     };
     let client = place.connection.client()?;
     let cluster = client.cluster()?;
-    let table = cluster.table_named(&place.table).map_err(invalid)?;
+    let table = cluster.table_named(&place.table).map_err(Error::invalid)?;
     if !columns.index.is_empty() {
-        table.spec.conflicts.require_indexes().map_err(invalid)?;
+        table.spec.conflicts.require_indexes().map_err(Error::invalid)?;
     }
     let job = format!("import {} {} {identity:?} {columns:?}", cluster.id, table.id);
     let position: Position = transfer.load(&job)?;
@@ -179,7 +179,7 @@ impl<'a> Importer<'a> {
         let inode = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
         let source = if input == arguments.file { input } else { Path::new("/dev/stdin") };
         if rejects_path.is_file() && inode(&rejects_path) == inode(source) {
-            return Err(invalid("--rejects names the input, which it would overwrite"));
+            return Err(Error::invalid("--rejects names the input, which it would overwrite"));
         }
         let indexes = arguments.columns.index.iter().filter(|_| position.read == 0);
         Ok(Self {
@@ -204,7 +204,7 @@ impl<'a> Importer<'a> {
         let hashes: Vec<_> = wave.rows.keys().copied().collect();
         self.hashes
             .write_all(hashes.as_flattened())
-            .map_err(|error| invalid(format!("cannot keep count of the keys: {error}")))?;
+            .map_err(|error| Error::invalid(format!("cannot keep count of the keys: {error}")))?;
         self.position.hashes_bytes += hashes.as_flattened().len() as u64;
         wave.rejects
             .iter()
@@ -218,7 +218,7 @@ impl<'a> Importer<'a> {
             note(format_args!("line {line} is rejected: {}", printable(reason)));
         }
         let advise = |error: Error| {
-            invalid(format!("{error}; name another file for rejected rows with --rejects"))
+            Error::invalid(format!("{error}; name another file for rejected rows with --rejects"))
         };
         let file = match &mut self.rejects {
             Some(file) => file,
@@ -256,7 +256,7 @@ impl<'a> Importer<'a> {
         }
         match rejected {
             0 => Ok(()),
-            _ => Err(invalid(format!(
+            _ => Err(Error::invalid(format!(
                 "{rejected} rows were rejected; their lines and reasons are in {:?}",
                 self.rejects_path
             ))

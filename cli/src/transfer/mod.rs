@@ -30,7 +30,7 @@ pub(crate) use self::export::Export;
 pub(crate) use self::export::export;
 pub(crate) use self::import::Import;
 pub(crate) use self::import::import;
-use crate::output::{invalid, note};
+use crate::output::note;
 
 /// How long a wave may go without one request succeeding.
 const STALL_MAX: Duration = Duration::from_secs(20);
@@ -49,7 +49,7 @@ struct Transfer {
 }
 
 fn in_file(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |error| invalid(format!("{path:?}: {error}"))
+    move |error| Error::invalid(format!("{path:?}: {error}"))
 }
 
 /// Opens a file to go on at `length`, dropping what came after the last checkpoint.
@@ -84,7 +84,7 @@ impl Transfer {
         };
         match serde_json::from_slice::<(String, T)>(&fs::read(path).map_err(in_file(path))?) {
             Ok((theirs, progress)) if theirs == job => Ok(progress),
-            _ => Err(invalid(format!(
+            _ => Err(Error::invalid(format!(
                 "{path:?} is not a checkpoint of this file and these options; remove it, or name another"
             ))),
         }

@@ -9,7 +9,6 @@ use ringkv_client::{Cluster, Error, Row, Table, Timestamp, decode_rows};
 use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::output::invalid;
 use crate::transfer::in_file;
 
 const MANIFEST: &str = "backup.json";
@@ -92,12 +91,13 @@ impl Manifest {
 
     pub(super) fn load(dir: &Path) -> Result<Self, Error> {
         let path = dir.join(MANIFEST);
-        let text = fs::read(&path)
-            .map_err(|error| invalid(format!("{dir:?} is not a backup: {MANIFEST}: {error}")))?;
-        let damaged = || invalid(format!("{path:?} is damaged"));
+        let text = fs::read(&path).map_err(|error| {
+            Error::invalid(format!("{dir:?} is not a backup: {MANIFEST}: {error}"))
+        })?;
+        let damaged = || Error::invalid(format!("{path:?} is damaged"));
         let sealed: Sealed<'_> = serde_json::from_slice(&text).map_err(|_| damaged())?;
         if sealed.format != FORMAT {
-            return Err(invalid(format!(
+            return Err(Error::invalid(format!(
                 "{path:?} has format {}, and this program reads {FORMAT}; upgrade it",
                 sealed.format
             )));
@@ -171,9 +171,9 @@ impl Part<'_> {
         mut take: impl FnMut(Vec<Row>) -> Result<(), Error>,
     ) -> Result<Coverage, Error> {
         let path = self.path(dir);
-        let damaged = |cause: &str| invalid(format!("{path:?} is damaged: {cause}"));
+        let damaged = |cause: &str| Error::invalid(format!("{path:?} is damaged: {cause}"));
         let failed = |error: io::Error| match error.kind() {
-            io::ErrorKind::NotFound => invalid(format!(
+            io::ErrorKind::NotFound => Error::invalid(format!(
                 "the backup is incomplete: {path:?} is missing; finish it, or copy in the other shares"
             )),
             io::ErrorKind::UnexpectedEof => damaged("it is cut short"),

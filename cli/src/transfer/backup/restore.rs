@@ -13,7 +13,7 @@ use serde_json::json;
 use super::files::{Manifest, Part};
 use super::{Contents, POISONED, Share, in_parallel, verify};
 use crate::arguments::Connection;
-use crate::output::{Outcome, invalid, note, print_line};
+use crate::output::{Outcome, note, print_line};
 use crate::transfer::{Progress, Transfer, run_wave};
 
 const WAVE_ROWS_MAX: usize = 512;
@@ -125,11 +125,11 @@ fn plan_table(cluster: &Cluster, saved: &TableSpec) -> Result<Option<TableSpec>,
     let name = &saved.name;
     let Ok(table) = cluster.table_named(name) else {
         return wanted.map(Some).map_err(|cause| {
-            invalid(format!("table {name}: {cause}; create it first, as it should be here"))
+            Error::invalid(format!("table {name}: {cause}; create it first, as it should be here"))
         });
     };
     if table.spec.conflicts != saved.conflicts {
-        return Err(invalid(format!(
+        return Err(Error::invalid(format!(
             "{name} is a {} table here, and a {} table in the backup; drop it first",
             table.spec.conflicts, saved.conflicts
         )));
@@ -150,7 +150,7 @@ fn require_empty(client: &Client, part: Part<'_>) -> Result<(), Error> {
     )?;
     match page.entries.is_empty() {
         true => Ok(()),
-        false => Err(invalid(format!(
+        false => Err(Error::invalid(format!(
             "table {table} holds rows; restore into a new cluster, or add --merge"
         ))),
     }

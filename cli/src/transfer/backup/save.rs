@@ -14,7 +14,7 @@ use serde_json::json;
 use super::files::{Coverage, Manifest, Part};
 use super::{Contents, Share, in_parallel, verify};
 use crate::arguments::Connection;
-use crate::output::{Outcome, invalid, print_line};
+use crate::output::{Outcome, print_line};
 use crate::transfer::{Progress, in_file, run_wave};
 
 #[derive(Debug, clap::Args)]
@@ -62,7 +62,7 @@ fn save(Backup { dir, share, parts, rate, connection, .. }: &Backup) -> Result<M
     let (began, status) = (Clocks::start().now().wall, client.status()?);
     let manifest = begin(dir, &status.cluster, began, *parts)?;
     if share.of > manifest.parts {
-        return Err(invalid(format!(
+        return Err(Error::invalid(format!(
             "{} parts do not go into {} shares; give more --parts",
             manifest.parts, share.of
         )));
@@ -70,7 +70,7 @@ fn save(Backup { dir, share, parts, rate, connection, .. }: &Backup) -> Result<M
     let mut left = share.parts(&manifest);
     left.retain(|part| !part.path(dir).exists());
     if left.is_empty() {
-        return Err(invalid(format!(
+        return Err(Error::invalid(format!(
             "{dir:?} already holds this backup, finished; name a new directory, or check it with --verify"
         )));
     }
@@ -97,7 +97,7 @@ fn begin(dir: &Path, cluster: &Cluster, began: Timestamp, parts: u32) -> Result<
     if !Manifest::is_in(dir) {
         let mut names = dir.read_dir().map_err(in_file(dir))?.flatten().map(|entry| entry.path());
         if names.any(|path| path.extension().is_some_and(|it| it == "rows")) {
-            return Err(invalid(format!(
+            return Err(Error::invalid(format!(
                 "{dir:?} holds parts of another backup; name a new directory"
             )));
         }
@@ -110,9 +110,9 @@ fn begin(dir: &Path, cluster: &Cluster, began: Timestamp, parts: u32) -> Result<
 fn require_tables(manifest: &Manifest, cluster: &Cluster) -> Result<(), Error> {
     match manifest.tables.iter().find(|table| cluster.table(table.id).is_none()) {
         _ if manifest.cluster != cluster.id.to_string() => {
-            Err(invalid("that directory holds a backup of another cluster; name a new one"))
+            Err(Error::invalid("that directory holds a backup of another cluster; name a new one"))
         }
-        Some(table) => Err(invalid(format!(
+        Some(table) => Err(Error::invalid(format!(
             "table {} was dropped after this backup began; start again in a new directory",
             table.spec.name
         ))),
