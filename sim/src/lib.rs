@@ -17,6 +17,7 @@ mod probe;
 mod run;
 mod seeds;
 mod sloppy;
+mod tally;
 mod testbed;
 mod workload;
 
@@ -32,6 +33,7 @@ pub use probe::Probe;
 use ringkv_sim_world::Random;
 pub use run::{Run, run};
 pub use seeds::{for_seeds, is_replay};
+pub use tally::Tally;
 pub use testbed::Testbed;
 
 /// A time whose order of magnitude is drawn evenly, so that short ones are as common as long ones.

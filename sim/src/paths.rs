@@ -64,9 +64,11 @@ paths! {
     SecondDatacenter,
 }
 
+pub(crate) type Counts = BTreeMap<Path, u64>;
+
 /// Clones share their counts.
 #[derive(Clone, Debug, Default)]
-pub struct Paths(Rc<RefCell<BTreeMap<Path, u64>>>);
+pub struct Paths(Rc<RefCell<Counts>>);
 
 /// Reads along on a client's connection, so that the client needs no counters of its own.
 #[derive(Default)]
@@ -84,6 +86,10 @@ struct Stream {
 impl Paths {
     pub fn add(&self, path: Path, times: u64) {
         *self.0.borrow_mut().entry(path).or_default() += times;
+    }
+
+    pub(crate) fn counts(&self) -> Counts {
+        self.0.borrow().clone()
     }
 
     pub fn count(&self, path: Path) -> u64 {

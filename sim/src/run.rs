@@ -14,8 +14,9 @@ use ringkv_sim_world::World;
 use crate::crdts::{self, Crdts};
 use crate::nemesis::skew_clock;
 use crate::operator::Operator;
+use crate::paths::Counts;
 use crate::workload::{TABLE, Workload};
-use crate::{Action, Client, Fault, History, Nemesis, Outcome, Path, Paths, Testbed, sloppy};
+use crate::{Action, Client, Fault, History, Nemesis, Outcome, Path, Paths, Testbed, check, sloppy};
 
 const NODE_COUNTS: [usize; 10] = [1, 2, 3, 3, 3, 3, 4, 4, 5, 5];
 const NODE_SKEW_MICROS_MAX: usize = 500_000;
@@ -29,15 +30,28 @@ const DAY: Duration = Duration::from_secs(86_400);
 /// How soon after the last fault the replicas must agree, and again every key work at ALL.
 const RECOVERY_MAX: Duration = Duration::from_secs(120);
 
-/// What a seed gave. It is for [`crate::check`] to judge the history.
+/// A run with fewer operations done shows too little.
+const SUCCESSES_MIN: usize = 20;
+
+/// What a seed gave.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Run {
     pub history: History,
     /// Whether, once all was healed, the replicas came to agree unread and every key worked.
     pub recovery: Result<(), String>,
     pub trace_hash: u64,
-    /// In the order of [`Path::ALL`].
-    pub path_counts: Vec<u64>,
+    pub(crate) path_counts: Counts,
+}
+
+impl Run {
+    pub fn verdict(&self) -> Result<(), String> {
+        check(&self.history).map_err(|violation| violation.to_string())?;
+        self.recovery.clone()?;
+        match self.history.successes() {
+            successes @ ..SUCCESSES_MIN => Err(format!("only {successes} operations were done")),
+            _ => Ok(()),
+        }
+    }
 }
 
 pub fn run(seed: u64, bug: Option<PlantedBug>) -> Run {
@@ -50,8 +64,7 @@ pub fn run(seed: u64, bug: Option<PlantedBug>) -> Run {
         assert_eq!(node.unprovoked_error(), None);
         bed.paths.add(Path::DiskCallFailed, node.machine().drive().counts().failures);
     }
-    let path_counts = Path::ALL.iter().map(|&path| bed.paths.count(path)).collect();
-    Run { history, recovery, trace_hash: world.trace_hash(), path_counts }
+    Run { history, recovery, trace_hash: world.trace_hash(), path_counts: bed.paths.counts() }
 }
 
 async fn simulate(bed: &Testbed<'_>) -> (History, Result<(), String>) {

@@ -1,32 +1,24 @@
 //! Whole runs under the nemesis, and proof that their checker works.
 
+use std::sync::Mutex;
+
 use ringkv_env::PlantedBug;
-use ringkv_sim::{Path, check, for_seeds, is_replay, run};
+use ringkv_sim::{Tally, check, for_seeds, is_replay, run};
 
 const SEEDS: u64 = 400;
-/// A run with fewer operations done shows too little.
-const SUCCESSES_MIN: usize = 20;
 
 #[test]
 fn histories_are_linearizable_and_replicas_converge() {
-    let runs = for_seeds(SEEDS, |seed| {
+    let tally = Mutex::new(Tally::default());
+    for_seeds(SEEDS, |seed| {
         let run = run(seed, None);
-        check(&run.history).unwrap_or_else(|violation| panic!("{violation}"));
-        run.recovery.expect("every key works once all is healed");
-        let successes = run.history.successes();
-        assert!(successes >= SUCCESSES_MIN, "only {successes} operations were done");
-        (run.history.operations().len(), successes, run.path_counts)
+        run.verdict().unwrap_or_else(|cause| panic!("{cause}"));
+        tally.lock().unwrap().add(&run);
     });
-
-    let operations: usize = runs.iter().map(|run| run.0).sum();
-    let successes: usize = runs.iter().map(|run| run.1).sum();
-    println!("{} seeds, {operations} operations, {successes} done", runs.len());
-    let count = |index: usize| runs.iter().map(|run| run.2[index]).sum::<u64>();
-    let paths: Vec<_> = Path::ALL.iter().enumerate().map(|(at, path)| (path, count(at))).collect();
-    println!("{paths:?}");
+    let tally = tally.into_inner().unwrap();
+    println!("{tally}");
     if !is_replay() {
-        assert!(successes > operations / 2);
-        assert!(paths.iter().all(|path| path.1 > 0), "a path was never reached");
+        tally.verdict().unwrap();
     }
 }
 
