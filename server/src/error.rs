@@ -32,6 +32,8 @@ pub enum NodeError {
     Removed,
     #[error("this node's join was aborted; start it again to join anew")]
     JoinAborted,
+    #[error("{0}")]
+    BadEpoch(String),
     #[error(transparent)]
     Storage(#[from] ringkv_engine::Error),
     #[error("a core of this node has stopped")]

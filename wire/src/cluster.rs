@@ -14,6 +14,8 @@ use crate::{
 /// The table that every cluster has.
 pub const DEFAULT_TABLE: &str = "default";
 const THROTTLE_DEFAULT: u64 = 8 << 20;
+/// It leaves room to count on without overflow.
+const EPOCH_MAX: Epoch = Epoch(1 << 62);
 const GRACE_MIN: Duration = Duration::from_secs(1);
 const GRACE_DEFAULT: Duration = Duration::from_secs(10 * 24 * 3600);
 
@@ -178,6 +180,30 @@ impl Cluster {
             throttle: Some(THROTTLE_DEFAULT),
             grants: Vec::new(),
         }
+    }
+
+    /// Checks what rings, lookups and the next epoch rely on, for one from a peer or a disk.
+    pub fn validate(&self) -> Result<(), String> {
+        let Self { epoch, members, tables, next_table_id, .. } = self;
+        let ids = BTreeSet::from_iter(members.iter().map(|member| member.id));
+        let table_ids = tables.iter().map(|table| table.id).chain([*next_table_id]);
+        let mut replicas = tables.iter().flat_map(|it| [&it.spec.replicas, self.next_replicas(it)]);
+        let fault = if *epoch > EPOCH_MAX {
+            "too high a number"
+        } else if self.full_members().next().is_none() {
+            "no full member"
+        } else if ids.len() < members.len() || members.len() > usize::from(u16::MAX) {
+            "a member twice, or too many"
+        } else if !members.iter().all(|member| member.placement.weight.is_valid()) {
+            "a member whose weight is out of range"
+        } else if next_table_id.is_index() || !table_ids.is_sorted_by(|a, b| a < b) {
+            "table ids that are out of order"
+        } else if replicas.any(|it| it.counts().is_empty() || it.validate().is_err()) {
+            "a table whose replicas are out of range"
+        } else {
+            return Ok(());
+        };
+        Err(format!("epoch {epoch} is unusable: it has {fault}"))
     }
 
     pub fn member(&self, id: NodeId) -> Option<&Member> {

@@ -1,11 +1,13 @@
 //! What decides a node's share of the ring, besides its id.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use rkyv::{Archive, Deserialize, Serialize};
 
 const NAME_BYTES_MAX: usize = 64;
+const WEIGHTS: RangeInclusive<f64> = 0.1..=16.0;
 const VIRTUAL_NODES: u32 = 256;
 /// There each stands for one stretch of the ring and not three, so chance evens out less.
 const VIRTUAL_NODES_IN_RACK: u32 = 1024;
@@ -69,6 +71,10 @@ impl Weight {
     pub fn get(self) -> f64 {
         f64::from(self.0) / 100.0
     }
+
+    pub(crate) fn is_valid(self) -> bool {
+        WEIGHTS.contains(&self.get())
+    }
 }
 
 impl Default for Placement {
@@ -87,7 +93,7 @@ impl FromStr for Weight {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let weight = text.parse().ok().filter(|weight| (0.1..=16.0_f64).contains(weight));
+        let weight = text.parse::<f64>().ok().filter(|weight| WEIGHTS.contains(weight));
         weight
             .map(|weight| Self((100.0 * weight).round() as u16))
             .ok_or("a weight is a number from 0.1 to 16")

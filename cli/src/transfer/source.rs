@@ -101,3 +101,65 @@ fn from_json(text: &str, columns: &Columns) -> Result<Record, String> {
     });
     columns.record(&cells.collect::<Result<Vec<_>, _>>()?, text.into())
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+    use ringkv_client::Conflicts::{Counter, Lww, Set, Siblings};
+    use ringkv_sim_world::fuzz;
+
+    use super::*;
+    use crate::transfer::store::Content;
+
+    const BY_COLUMNS: &str = "import --key id --sort at:time,n:int --index city";
+
+    #[derive(Parser)]
+    struct Flags {
+        #[command(flatten)]
+        columns: Columns,
+    }
+
+    /// A file counts as accepted if it has rows, and some kind of table takes each.
+    fn fuzz_file(command: &str, valid: &str) {
+        let columns = Flags::parse_from(command.split(' ')).columns;
+        fuzz(valid.as_bytes(), |file| {
+            let (mut last, mut is_sound) = (0, true);
+            let result = read(file, &columns, |Line { number, record }| {
+                assert!(std::mem::replace(&mut last, number) < number);
+                is_sound &= record.is_ok_and(|record| {
+                    assert_eq!(record.validate(), Ok(()));
+                    let fits = [Lww, Siblings, Counter, Set].map(|it| Content::of(&record, it));
+                    fits.iter().any(Result::is_ok)
+                });
+                true
+            });
+            result.is_ok() && last > 0 && is_sound
+        });
+    }
+
+    #[test]
+    fn any_csv_is_refused_or_gives_valid_rows_in_order() {
+        let rows = [
+            "\u{feff}id,at,n,city",
+            "a,2026-04-13T09:30:00Z,-7,\"Malmö, \"\"SE\"\"\n\"",
+            "b,13.04.2026 09:30,7.0,",
+        ];
+        fuzz_file(BY_COLUMNS, &rows.join("\r\n"));
+    }
+
+    #[test]
+    fn any_json_lines_are_refused_or_give_valid_rows_in_order() {
+        let line = r#"{"id":"a\u00e9","at":"2026-04-13 09:30","n":7,"city":null,"more":[1]}"#;
+        fuzz_file(BY_COLUMNS, &[line, line].join("\n"));
+    }
+
+    #[test]
+    fn any_export_is_refused_or_gives_valid_rows_in_order() {
+        let lines = [
+            r#"{"key":"a","sort_base64":"/w==","value":"7","index":{"i":["t",{"base64":"/w=="}]}}"#,
+            r#"{"key":"b","siblings":[{"value":"x","expiry":9},{"value":"y"}]}"#,
+            r#"{"key":"c","value":"[\"m\",\"n\"]","timestamp":1}"#,
+        ];
+        fuzz_file("import", &lines.join("\n"));
+    }
+}

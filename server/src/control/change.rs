@@ -99,6 +99,7 @@ impl Change {
         if next.moving != current.moving || keeps_places < current.members.len() {
             next.placement_epoch = next.epoch;
         }
+        next.validate().map_err(invalid)?;
         Ok(next)
     }
 

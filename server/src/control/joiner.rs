@@ -38,6 +38,7 @@ pub(super) async fn discover<E: Env>(
         else {
             return Err(TransportError::Closed);
         };
+        cluster.validate().map_err(TransportError::Refused)?;
         let identity = Identity::new(cluster.id, node, &join.secret, is_secure);
         let member = cluster.member(welcome.node).ok_or(TransportError::Closed)?.clone();
         dial_peer(env, &identity, &member, None).await?;
@@ -82,7 +83,7 @@ pub(super) async fn renew_if_aborted<E: Env>(env: &E, mut state: State) -> State
             join_all(state.cluster.full_members().map(ask)).await.into_iter().find_map(|reply| {
                 match reply {
                     Ok(ControlReply::Decided(cluster)) if cluster.member(node).is_none() => {
-                        Some(cluster)
+                        cluster.validate().is_ok().then_some(cluster)
                     }
                     _ => None,
                 }
@@ -112,6 +113,7 @@ pub(super) async fn join<E: Env>(
     for sponsor in known.cluster.full_members().collect::<Vec<_>>().into_iter().cycle() {
         let cause = match calls.call(sponsor, &request, ATTEMPT_TIMEOUT, &Cell::default()).await {
             Ok(ControlReply::Admitted(cluster, closed)) => {
+                cluster.validate().map_err(NodeError::Join)?;
                 let admitted = state.update(|state| {
                     state.ledger.floors.closed = closed;
                     state.enter(cluster);

@@ -60,7 +60,7 @@ impl<E: Env> Control<E> {
                 Err(failure) => break failure,
             };
 
-            round = round.max(self.state.get().vote.promised.round) + 1;
+            round = round.max(self.state.get().vote.promised.round).saturating_add(1);
             let ballot = Ballot { round, proposer: self.identity.node };
             let decided = match self.decide(&current, ballot, wanted, &mut offered).await {
                 Ok(decided) | Err(Setback::Behind(decided)) => decided,

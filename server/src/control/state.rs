@@ -63,6 +63,16 @@ pub(super) struct Vote {
 }
 
 impl State {
+    fn decode(payload: &[u8]) -> io::Result<Self> {
+        let state: Self = serde_json::from_slice(payload)?;
+        let accepted = state.vote.accepted.iter().map(|proposal| &proposal.next);
+        let kept = state.release.iter().map(|release| &release.keeps_as_in);
+        for cluster in accepted.chain(kept).chain([&state.cluster]) {
+            cluster.validate().map_err(io::Error::other)?;
+        }
+        Ok(state)
+    }
+
     pub(super) fn identity(&self) -> Identity {
         Identity::new(self.cluster.id, self.node, &self.secret, self.addresses.is_secure)
     }
@@ -118,7 +128,7 @@ impl<D: Disk> StateFile<D> {
         let path = path_in(dir);
         let read = async {
             let payload = sealed::load(disk, &path, FORMAT).await?;
-            io::Result::Ok(payload.map(|payload| serde_json::from_slice(&payload)).transpose()?)
+            payload.as_deref().map(State::decode).transpose()
         };
         read.await.map_err(|source| NodeError::StateUnreadable { path: path.clone(), source })
     }
@@ -165,5 +175,56 @@ impl<D: Disk> StateFile<D> {
 
     fn named<T>(&self, result: io::Result<T>) -> Result<T, NodeError> {
         result.map_err(|source| NodeError::File { path: self.path.clone(), source })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ringkv_sim_world::fuzz;
+    use ringkv_wire::{ClusterId, Slice};
+
+    use super::*;
+    use crate::Listen;
+
+    /// A founder that is letting a second node in.
+    fn example() -> State {
+        let addresses = Addresses::resolve(&Listen::default(), None).unwrap();
+        let (node, placement) = (NodeId(1), Placement::default());
+        let mut cluster = Cluster::found(ClusterId(7), as_member(node, &addresses, &placement));
+        let address = "127.0.0.1:1".parse().unwrap();
+        cluster.admit(&Member::new(NodeId(2), address, address), None).unwrap();
+        cluster.moving = std::mem::take(&mut cluster.queued);
+        State {
+            node,
+            secret: "07".repeat(32).parse().unwrap(),
+            addresses,
+            placement,
+            has_storage: true,
+            vote: Vote::default(),
+            ledger: Ledger::default(),
+            replaces: None,
+            moved: Moved::default(),
+            release: Some(Release { keeps_as_in: cluster.clone(), tokens: vec![Tokens::ALL] }),
+            cluster,
+        }
+    }
+
+    #[test]
+    fn any_state_is_refused_or_puts_every_slice_in_a_unit() {
+        fuzz(&serde_json::to_vec(&example()).unwrap(), |payload| {
+            let Ok(state) = State::decode(payload) else { return false };
+            let view = state.view();
+            let slices: u32 = view.units().iter().map(|unit| unit.slices).sum();
+            assert_eq!(slices, Slice::COUNT * view.cluster.tables.len() as u32);
+            true
+        });
+    }
+
+    #[test]
+    fn a_state_without_members_is_refused() {
+        let mut state = example();
+        state.cluster.members.clear();
+        let error = State::decode(&serde_json::to_vec(&state).unwrap()).unwrap_err();
+        assert!(error.to_string().contains("no full member"), "{error}");
     }
 }

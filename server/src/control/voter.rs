@@ -16,6 +16,7 @@ use crate::view::View;
 impl<E: Env> Control<E> {
     /// Stores a decided epoch and has every shard route by it, unless this node is past it.
     pub(super) async fn learn(&self, cluster: Cluster) -> Result<(), NodeError> {
+        cluster.validate().map_err(NodeError::BadEpoch)?;
         let _voting = self.voting.take(1).await;
         let old = self.view();
         if cluster.id != self.identity.cluster || cluster.epoch <= old.cluster.epoch {
@@ -61,9 +62,9 @@ impl<E: Env> Control<E> {
         current: Cluster,
         ballot: Ballot,
     ) -> Result<ControlReply, NodeError> {
-        let next = current.epoch.next();
+        let epoch = current.epoch;
         self.learn(current).await?;
-        self.vote(next, |vote| {
+        self.vote(epoch.next(), |vote| {
             if ballot <= vote.promised {
                 return ControlReply::Outbid(vote.promised);
             }
@@ -77,6 +78,7 @@ impl<E: Env> Control<E> {
         &self,
         proposal: Proposal,
     ) -> Result<ControlReply, NodeError> {
+        proposal.next.validate().map_err(NodeError::BadEpoch)?;
         self.vote(proposal.next.epoch, |vote| {
             if proposal.ballot < vote.promised {
                 return ControlReply::Outbid(vote.promised);

@@ -50,6 +50,9 @@ impl<E: Env> Shard<E> {
         packed: &[u8],
     ) -> Result<Outcome, Failure> {
         let (apply, row) = frame::unpack::<Apply>(packed)?;
+        if !apply.kind.is_state() {
+            return Err(invalid("only siblings, counters and sets take updates"));
+        }
         let row = RowRef::parse(row)?;
         let (key, pending) = (row.key().bytes(), &self.owner.pending);
         pending.borrow_mut().entry(key.into()).or_default().0 += 1;

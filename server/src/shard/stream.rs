@@ -52,7 +52,7 @@ impl<E: Env> Shard<E> {
         let (Stream { mut tables, spans, bytes }, _) = frame::unpack(packed)?;
         tables.extend(Vec::from_iter(tables.iter().map(|table| table.index())));
         let (own, mut room, mut all) =
-            (Span::from(self.tokens()), PAGE_BYTES.min(bytes as usize), Page::default());
+            (Span::from(self.tokens()), (bytes as usize).clamp(1, PAGE_BYTES), Page::default());
         for span in spans.iter().map_while(|span| span.overlap(&own)) {
             let end = span.until.clone();
             let page = self

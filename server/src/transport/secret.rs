@@ -107,3 +107,33 @@ impl fmt::Debug for Secret {
         f.write_str("Secret(..)")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ringkv_sim_world::fuzz;
+
+    use super::*;
+
+    const SECRET: Secret = Secret([0xa7; 32]);
+
+    #[test]
+    fn any_token_is_refused_or_names_its_own_bearer() {
+        for bearer in [Bearer::Admin, Bearer::Client(GrantId(42))] {
+            fuzz(SECRET.token(bearer).reveal().as_bytes(), |bytes| {
+                let text = String::from_utf8_lossy(bytes);
+                let found = SECRET.bearer_of(&text);
+                assert!(found.is_none_or(|it| it == bearer && text.parse::<Credential>().is_ok()));
+                found.is_some()
+            });
+        }
+    }
+
+    #[test]
+    fn any_secret_file_is_refused_or_read_whole() {
+        fuzz(SECRET.to_hex().as_bytes(), |bytes| {
+            let text = String::from_utf8_lossy(bytes);
+            let secret = text.parse::<Secret>();
+            secret.inspect(|it| assert!(it.to_hex().eq_ignore_ascii_case(text.trim()))).is_ok()
+        });
+    }
+}

@@ -1,7 +1,7 @@
 //! Mutated bytes under good checksums, so that the decoders and the logic behind them are reached.
 
 use bytes::Bytes;
-use ringkv_env::Socket;
+use ringkv_env::{Socket, sealed};
 use ringkv_sim_world::{fuzz, mutate};
 use ringkv_wire::frame::{self, HEADER_BYTES, Head};
 use ringkv_wire::message::{Answer, Operation, Query, Reply, Request, Target};
@@ -12,30 +12,44 @@ use ringkv_wire::{Cut, Epoch, Row, RowFields, Span, Tokens, decode_rows, encode_
 use crate::load::{GET, PUT};
 use crate::*;
 
-const REQUESTS_PER_KIND: usize = 300;
+pub(crate) const REQUESTS_PER_KIND: usize = 300;
 
-fn payload(head: &impl Head, body: &[u8]) -> Vec<u8> {
+pub(crate) fn payload(head: &impl Head, body: &[u8]) -> Vec<u8> {
     frame::pack(&[], head, body).split_off(HEADER_BYTES)
 }
 
-fn framed(payload: &[u8]) -> Vec<u8> {
+pub(crate) fn framed(payload: &[u8]) -> Vec<u8> {
     let words = [payload.len() as u32, crc32c::crc32c(payload), !(payload.len() as u32)];
     [words.map(u32::to_le_bytes).as_flattened(), payload].concat()
 }
 
-fn fuzz_head<H: Head>(head: &H, use_it: impl Fn(H)) {
+pub(crate) fn fuzz_head<H: Head>(head: &H, use_it: impl Fn(H)) {
     fuzz(&payload(head, b"body"), |bytes| {
         frame::unpack(&framed(bytes)).map(|(head, _)| use_it(head)).is_ok()
     });
 }
 
-fn batch_of(row: &Row) -> Row {
+pub(crate) fn batch_of(row: &Row) -> Row {
     let (key, timestamp) = (row.view().key(), row.view().timestamp());
     let fields =
         RowFields { table: key.table(), key: key.partition(), timestamp, ..RowFields::default() };
     let rows = [b"a", b"b"]
         .map(|sort| RowFields { sort, terms: &[(b"name", b"term")], ..fields }.encode().unwrap());
     fields.encode_batch(&rows).unwrap()
+}
+
+pub(crate) async fn assert_all_serve(client: &Client) {
+    client.put_with("k", "after", write_at(Level::All)).await.unwrap();
+    assert_holds(client.get_with("k", read_at(Level::All)).await, "after");
+}
+
+#[test]
+fn any_sealed_file_is_refused_or_gives_the_payload_after_its_header() {
+    let format = sealed::Format { magic: *b"RKVTEST\0", version: 1 };
+    fuzz(b"RKVTEST\0\x01\0\0\0\x07\0\0\0payload\0\0\0\0", |covered| {
+        let file = [&crc32c::crc32c(covered).to_le_bytes()[..], covered].concat();
+        sealed::decode(format, &file).inspect(|it| assert!(covered[16..].starts_with(it))).is_ok()
+    });
 }
 
 #[test]
@@ -101,7 +115,6 @@ fn no_mutated_request_stops_a_node() {
             }
             assert!((1..REQUESTS_PER_KIND).contains(&answers), "{answers} were answered");
         }
-        client.put_with("k", "after", write_at(Level::All)).await.unwrap();
-        assert_holds(client.get_with("k", read_at(Level::All)).await, "after");
+        assert_all_serve(&client).await;
     });
 }

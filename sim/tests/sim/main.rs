@@ -8,6 +8,8 @@ mod diagnostics;
 mod durability;
 mod epochs;
 mod fuzz;
+mod fuzz_http;
+mod fuzz_peers;
 mod gossip;
 mod healing;
 mod indexes;

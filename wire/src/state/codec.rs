@@ -126,3 +126,85 @@ impl FromStr for Context {
             .ok_or("that is not a context; pass the one that a get of this row gave, unchanged")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ringkv_sim_world::fuzz;
+
+    use super::*;
+    use crate::state::{Change, Update};
+    use crate::{Conflicts, Row, RowFields};
+
+    const ACTORS: [Actor; 2] =
+        [Actor { incarnation: 1, serial: 0 }, Actor { incarnation: 2, serial: 0 }];
+
+    fn request() -> Row {
+        RowFields { key: b"k", value: b"value", ..RowFields::default() }.encode().unwrap()
+    }
+
+    /// For each kind of table, an update and the state after both actors have applied it.
+    fn examples() -> [(Conflicts, Update, State); 3] {
+        let members = Change::Members { add: vec![b"a".into()], remove: vec![b"b".into()] };
+        let changes = [
+            (Conflicts::Siblings, Change::Row),
+            (Conflicts::Counter, Change::Increment(i64::MAX)),
+            (Conflicts::Set, members),
+        ];
+        changes.map(|(conflicts, change)| {
+            let (update, mut state) =
+                (Update { change, context: None }, State::new(conflicts.kind()));
+            ACTORS.into_iter().for_each(|actor| state.apply(&update, request().view(), actor));
+            (conflicts, update, state)
+        })
+    }
+
+    #[test]
+    fn any_state_is_refused_or_can_be_merged_updated_and_stored() {
+        let row = request();
+        for (_, update, valid) in examples() {
+            fuzz(&valid.encode(), |bytes| {
+                let bytes = Bytes::copy_from_slice(bytes);
+                let Some(mut state) = State::decode(valid.kind, bytes) else { return false };
+                state.merge(valid.clone());
+                state.apply(&update, row.view(), ACTORS[0]);
+                let stored = state.to_row(row.view().key(), Timestamp(1));
+                assert!(crate::json::from_row(&stored)["context"].is_string());
+                assert_eq!(State::of(&stored), Some(state));
+                true
+            });
+        }
+    }
+
+    #[test]
+    fn an_actor_at_the_end_of_its_numbers_does_not_overflow() {
+        for (_, update, mut state) in examples() {
+            let seen = Prefix { count: u64::MAX, sum: i128::MAX };
+            state.clock.insert(ACTORS[0], Progress { seen, ..Progress::default() });
+            state.apply(&update, request().view(), ACTORS[0]);
+            assert!(state.has_seen((ACTORS[0], u64::MAX)));
+        }
+    }
+
+    #[test]
+    fn any_context_is_refused_or_brings_no_actor_into_the_row() {
+        let row = request();
+        let key = row.view().key();
+        for (conflicts, update, valid) in examples() {
+            fuzz(&valid.encode_clock(), |clock| {
+                let context = Context([&checksum(key, clock)[..], clock].concat());
+                assert_eq!(context.to_string().parse::<Context>().as_ref(), Ok(&context));
+                let mut state = valid.clone();
+                state.remove(context.open(valid.kind, key).as_ref());
+                let update = Update { context: Some(context), ..update.clone() };
+                state.apply(&update, row.view(), ACTORS[0]);
+                assert!(state.clock.keys().eq(&ACTORS));
+                update.vet(row.view(), conflicts).is_ok()
+            });
+            fuzz(valid.context(key).to_string().as_bytes(), |text| {
+                let context = String::from_utf8_lossy(text).parse::<Context>().ok();
+                let read = context.and_then(|context| context.open(valid.kind, key));
+                read.inspect(|read| assert_eq!(read.clock, valid.clock)).is_some()
+            });
+        }
+    }
+}

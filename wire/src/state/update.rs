@@ -112,7 +112,8 @@ impl State {
             }
             &Change::Increment(delta) => {
                 let seen = &mut self.clock.entry(actor).or_default().seen;
-                (seen.count, seen.sum) = (seen.count + 1, seen.sum + i128::from(delta));
+                seen.count = seen.count.saturating_add(1);
+                seen.sum = seen.sum.wrapping_add(delta.into());
             }
             Change::Members { add, remove } => {
                 let [add, remove] =
@@ -136,7 +137,7 @@ impl State {
 
     fn add(&mut self, actor: Actor, value: &[u8], expiry: Option<Timestamp>) {
         let count = &mut self.clock.entry(actor).or_default().seen.count;
-        *count += 1;
+        *count = count.saturating_add(1);
         self.items.insert((actor, *count), Item { value: Bytes::copy_from_slice(value), expiry });
     }
 }

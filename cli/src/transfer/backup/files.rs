@@ -13,6 +13,9 @@ use crate::transfer::in_file;
 
 const MANIFEST: &str = "backup.json";
 const FORMAT: u32 = 1;
+pub(super) const PARTS_MAX: u32 = 9999;
+/// No time from this one on can be shown.
+const YEAR_10000: Timestamp = Timestamp(253_402_300_800_000_000);
 
 #[derive(serde::Serialize, serde::Deserialize)]
 pub(super) struct Manifest {
@@ -102,7 +105,8 @@ impl Manifest {
                 sealed.format
             )));
         }
-        let manifest = serde_json::from_str(sealed.backup.get()).ok();
+        let is_usable = |it: &Self| (1..=PARTS_MAX).contains(&it.parts) && it.began < YEAR_10000;
+        let manifest = serde_json::from_str::<Self>(sealed.backup.get()).ok().filter(is_usable);
         manifest.filter(|_| sealed.checksum == checksum(sealed.backup.get())).ok_or_else(damaged)
     }
 
@@ -200,5 +204,77 @@ impl Part<'_> {
             }
             take(decode_rows(&chunk.into()).map_err(|error| damaged(&error.to_string()))?)?;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ringkv_client::{TableId, TableSpec, encode_rows};
+    use ringkv_sim_world::fuzz;
+    use ringkv_wire::RowFields;
+
+    use super::super::verify;
+    use super::*;
+
+    const BEGAN: Timestamp = Timestamp(1_800_000_000_000_000);
+
+    fn manifest() -> Manifest {
+        let tables = vec![Table { id: TableId(1), spec: TableSpec::new("t") }];
+        Manifest { cluster: "c".into(), began: BEGAN, parts: 32, tables }
+    }
+
+    /// Some file systems flush a file that is overwritten, which would take most of the time.
+    fn vacated(path: PathBuf) -> PathBuf {
+        _ = fs::remove_file(&path);
+        path
+    }
+
+    #[test]
+    fn any_manifest_is_refused_or_usable() {
+        let temporary = tempfile::tempdir().unwrap();
+        let dir = temporary.path();
+        fuzz(&serde_json::to_vec(&manifest()).unwrap(), |bytes| {
+            let backup = String::from_utf8_lossy(bytes);
+            let sum = checksum(&backup);
+            let sealed = format!(r#"{{"format":{FORMAT},"checksum":"{sum}","backup":{backup}}}"#);
+            fs::write(vacated(dir.join(MANIFEST)), sealed).unwrap();
+            let Ok(manifest) = Manifest::load(dir) else { return false };
+            assert!(manifest.all_parts().nth(PARTS_MAX as usize).is_none());
+            assert!(verify(dir, &manifest, &[]).unwrap().as_of.ends_with('Z'));
+            true
+        });
+    }
+
+    #[test]
+    fn any_part_is_refused_or_yields_the_rows_that_were_written() {
+        let (temporary, manifest) = (tempfile::tempdir().unwrap(), manifest());
+        let (dir, part) = (temporary.path(), manifest.all_parts().next().unwrap());
+        let write = |chunk: &[u8]| {
+            let coverage = Coverage { until: BEGAN, has_all_replicas: true };
+            let mut writer = part.create(dir, coverage).unwrap();
+            writer.add(chunk).and_then(|()| writer.add(&[])).unwrap();
+            writer.draft.0.into_inner().unwrap().persist(vacated(part.path(dir))).unwrap();
+        };
+        let reads_as = |chunk: &[u8]| {
+            let mut rows = Vec::<Row>::new();
+            let read = part.read(dir, |more| {
+                rows.extend(more);
+                Ok(())
+            });
+            read.inspect(|_| assert_eq!(encode_rows(rows.iter()), chunk)).is_ok()
+        };
+        let rows = [b"a", b"b"]
+            .map(|key| RowFields { key, value: b"value", ..Default::default() }.encode().unwrap());
+        let valid = encode_rows(rows.iter());
+        fuzz(&valid, |chunk| {
+            write(chunk);
+            reads_as(chunk)
+        });
+
+        write(&valid);
+        fuzz(&fs::read(part.path(dir)).unwrap(), |file| {
+            fs::write(vacated(part.path(dir)), file).unwrap();
+            reads_as(&valid)
+        });
     }
 }

@@ -11,7 +11,7 @@ use ringkv_client::system::Clocks;
 use ringkv_client::{Cluster, Entry, Error, Level, PageOptions, Timestamp, encode_rows};
 use serde_json::json;
 
-use super::files::{Coverage, Manifest, Part};
+use super::files::{Coverage, Manifest, PARTS_MAX, Part};
 use super::{Contents, Share, in_parallel, verify};
 use crate::arguments::Connection;
 use crate::output::{Outcome, print_line};
@@ -28,7 +28,7 @@ pub struct Backup {
     #[arg(long, value_name = "I/N", default_value = "1/1")]
     share: Share,
     /// The files for each table, and so the steps in which it resumes and is shared out
-    #[arg(long, value_name = "N", default_value_t = 32, value_parser = clap::value_parser!(u32).range(1..=9999))]
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = clap::value_parser!(u32).range(1..=i64::from(PARTS_MAX)))]
     parts: u32,
     /// At most this many rows a second
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]

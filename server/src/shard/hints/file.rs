@@ -123,6 +123,7 @@ fn batch_length(bytes: &[u8]) -> Option<usize> {
 
 #[cfg(test)]
 mod tests {
+    use ringkv_sim_world::fuzz;
     use ringkv_wire::{RowFields, Timestamp};
 
     use super::*;
@@ -156,5 +157,26 @@ mod tests {
             assert_eq!(file.decode(0, &batch), None);
             batch[bit / 8] ^= 1 << (bit % 8);
         }
+    }
+
+    #[test]
+    fn any_batch_is_bad_or_yields_all_its_rows() {
+        let (file, rows) = example();
+        let valid = file.encode(0, rows.iter());
+        fuzz(&valid[8..batch_length(&valid).unwrap()], |covered| {
+            let batch = [&MAGIC[..], &file.checksum(0, covered), covered].concat();
+            let Some(rows) = file.decode(0, &batch) else { return false };
+            assert_eq!(encode_rows(rows.iter()), &batch[HEADER_BYTES..]);
+            true
+        });
+    }
+
+    #[test]
+    fn any_name_is_refused_or_leads_to_a_file_in_the_directory() {
+        let dir = Path::new("d");
+        fuzz(b"0000000000000001-000000000000002a.hint", |name| {
+            let file = HintFile::named(dir, &String::from_utf8_lossy(name));
+            file.inspect(|file| assert_eq!(file.path.parent(), Some(dir))).is_some()
+        });
     }
 }
