@@ -1,86 +1,12 @@
-//! The command line.
+//! The arguments of the commands on rows and tables, and those that all commands share.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Subcommand, ValueEnum};
+use clap::{Args, Subcommand};
 use ringkv_client::blocking::Client;
-use ringkv_client::{
-    ConnectOptions, Context, Credentials, DEFAULT_TABLE, Error, Level, Name, Replication,
-};
-
-use crate::doctor::Doctor;
-use crate::moves::{Alter, MoveCommand, NodeCommand};
-use crate::slow::Slow;
-use crate::tokens::TokenCommand;
-use crate::top::Top;
-use crate::transfer::{Backup, Export, Import, Restore};
-
-#[derive(Debug, Subcommand)]
-pub enum Command {
-    /// Store a value
-    Put(Put),
-    /// Print a value's bytes
-    Get(Get),
-    /// Delete a row
-    Delete(Write),
-    /// Print several keys' rows
-    Mget(Mget),
-    /// Write rows of one partition together, from JSON Lines on standard input
-    Batch(Batch),
-    /// Print the rows under a key, in the order of their sort keys
-    Scan(Scan),
-    /// Print the rows that carry an index term
-    Lookup(Lookup),
-    /// Add to a counter
-    Incr(Incr),
-    /// Add members to a set, or remove them
-    #[command(subcommand)]
-    Set(SetCommand),
-    /// Store the rows of a CSV or JSON Lines file, or of an export
-    Import(Import),
-    /// Print all of a table's rows as JSON Lines
-    Export(Export),
-    /// Save every table to a directory while the cluster runs, or check a backup
-    Backup(Backup),
-    /// Load a backup into a cluster of any size
-    Restore(Restore),
-    /// List the nodes that hold a key
-    Locate(Key),
-    /// Create, list, alter or drop tables
-    #[command(subcommand)]
-    Table(TableCommand),
-    /// Take a node out of the cluster
-    #[command(subcommand)]
-    Node(NodeCommand),
-    /// Throttle or abort joins, drains and changes of a table's replicas
-    #[command(subcommand)]
-    Move(MoveCommand),
-    /// Create, list or revoke client tokens
-    #[command(subcommand)]
-    Token(TokenCommand),
-    /// Show each node's health, the moves under way, and any warnings
-    Status(Connection),
-    /// Watch the rates, latencies and hot keys of every shard
-    Top(Top),
-    /// Show the slowest requests of the last minute, and what they waited for
-    Slow(Slow),
-    /// Check that this machine suits a node, and say how to mend what does not
-    Doctor(Doctor),
-    /// Write the memtables of every reachable node to SSTables
-    Flush(Connection),
-    /// Compact the SSTables of every reachable node
-    Compact(Connection),
-    /// Compare all replicas now, and give each the rows that it lacks
-    Repair {
-        /// Instead, give up rows that damage has taken and no replica has. Deleted ones may return there
-        #[arg(long)]
-        accept_loss: bool,
-        #[command(flatten)]
-        connection: Connection,
-    },
-}
+use ringkv_client::{ConnectOptions, Context, Credentials, DEFAULT_TABLE, Error, Level, Name};
 
 #[derive(Debug, Args)]
 pub struct Connection {
@@ -263,55 +189,6 @@ pub struct Members {
     pub(crate) row: Row,
     #[arg(required = true, allow_negative_numbers = true)]
     pub(crate) members: Vec<OsString>,
-}
-
-#[derive(Debug, Subcommand)]
-pub enum TableCommand {
-    /// Create a table
-    Create {
-        /// Up to 64 ASCII letters, digits, '_', '-' or '.'
-        name: String,
-        /// How concurrent writes to a row are settled
-        #[arg(long, value_name = "RULE", default_value = "lww", ignore_case = true)]
-        conflicts: ConflictRule,
-        /// How many nodes hold each row: so many in each datacenter, or as in dc1=3,dc2=2
-        #[arg(long, value_name = "N", default_value = "3")]
-        replicas: Replication,
-        /// The level of requests that name none: one, quorum, all, local-one, local-quorum, each-quorum, sloppy-quorum or a number of replicas
-        #[arg(long, value_name = "LEVEL", default_value_t)]
-        consistency: Level,
-        /// How old a write's timestamp may be, and so how long deletes are remembered
-        #[arg(long, value_name = "DURATION", default_value = "10d")]
-        grace: humantime::Duration,
-        #[command(flatten)]
-        connection: Connection,
-    },
-    /// Change a table's replicas or its default level
-    Alter(Alter),
-    /// List the tables
-    List(Connection),
-    /// Drop a table and all its rows
-    Drop {
-        /// The table to drop
-        name: String,
-        /// Do not ask first
-        #[arg(long, short)]
-        yes: bool,
-        #[command(flatten)]
-        connection: Connection,
-    },
-}
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
-pub enum ConflictRule {
-    /// The last write wins
-    Lww,
-    /// Concurrent values are all kept, until a write with their context replaces them
-    Siblings,
-    /// Rows are counters
-    Counter,
-    /// Rows are sets
-    Set,
 }
 
 impl Connection {

@@ -1,6 +1,7 @@
 //! The commands of `ringkv` that talk to a running cluster.
 
 mod arguments;
+mod command;
 mod doctor;
 mod forecast;
 mod jobs;
@@ -18,7 +19,7 @@ mod writes;
 
 use std::process::ExitCode;
 
-pub use self::arguments::Command;
+pub use self::command::Command;
 pub use self::forecast::preview_join;
 use self::output::Failure;
 

@@ -11,7 +11,7 @@ use crate::arguments::Connection;
 use crate::forecast;
 use crate::output::{Outcome, note, report_change};
 use crate::progress::with_progress;
-use crate::status::move_progress;
+use crate::status::{move_progress, throttle_text};
 
 const LOOK_PAUSE_MIN: Duration = Duration::from_millis(20);
 const LOOK_PAUSE_MAX: Duration = Duration::from_secs(1);
@@ -140,10 +140,6 @@ pub(crate) fn steer(command: MoveCommand) -> Outcome {
         }
     };
     report_change(connection.json, result, done)
-}
-
-pub(crate) fn throttle_text(limit: Option<u64>) -> String {
-    limit.map_or("off".into(), |limit| format!("{} a second for each shard", ByteSize(limit)))
 }
 
 fn move_about<'a>(cluster: &'a Cluster, subject: Option<&str>) -> Result<&'a Move, String> {

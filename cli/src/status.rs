@@ -7,7 +7,6 @@ use ringkv_client::{Health, NodeReport, NodeStatus, Placement, Status, printable
 use serde_json::{Value, json};
 
 use crate::arguments::Connection;
-use crate::moves::throttle_text;
 use crate::output::{Outcome, columns, extend, print_line};
 use crate::table::tables_json;
 
@@ -169,4 +168,8 @@ fn to_text(status: &Status) -> String {
         text += &printable(warning);
     }
     text
+}
+
+pub(crate) fn throttle_text(limit: Option<u64>) -> String {
+    limit.map_or("off".into(), |limit| format!("{} a second for each shard", ByteSize(limit)))
 }

@@ -3,13 +3,63 @@
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
 
+use clap::{Subcommand, ValueEnum};
 use ringkv_client::blocking::Client;
-use ringkv_client::{Conflicts, Error, Table, TableSpec};
+use ringkv_client::{Conflicts, Error, Level, Replication, Table, TableSpec};
 use serde_json::{Value, json};
 
-use crate::arguments::{ConflictRule, TableCommand};
-use crate::moves;
+use crate::arguments::Connection;
+use crate::moves::{self, Alter};
 use crate::output::{Outcome, columns, print_line, report_change};
+
+#[derive(Debug, Subcommand)]
+pub enum TableCommand {
+    /// Create a table
+    Create {
+        /// Up to 64 ASCII letters, digits, '_', '-' or '.'
+        name: String,
+        /// How concurrent writes to a row are settled
+        #[arg(long, value_name = "RULE", default_value = "lww", ignore_case = true)]
+        conflicts: ConflictRule,
+        /// How many nodes hold each row: so many in each datacenter, or as in dc1=3,dc2=2
+        #[arg(long, value_name = "N", default_value = "3")]
+        replicas: Replication,
+        /// The level of requests that name none: one, quorum, all, local-one, local-quorum, each-quorum, sloppy-quorum or a number of replicas
+        #[arg(long, value_name = "LEVEL", default_value_t)]
+        consistency: Level,
+        /// How old a write's timestamp may be, and so how long deletes are remembered
+        #[arg(long, value_name = "DURATION", default_value = "10d")]
+        grace: humantime::Duration,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// Change a table's replicas or its default level
+    Alter(Alter),
+    /// List the tables
+    List(Connection),
+    /// Drop a table and all its rows
+    Drop {
+        /// The table to drop
+        name: String,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+        #[command(flatten)]
+        connection: Connection,
+    },
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum ConflictRule {
+    /// The last write wins
+    Lww,
+    /// Concurrent values are all kept, until a write with their context replaces them
+    Siblings,
+    /// Rows are counters
+    Counter,
+    /// Rows are sets
+    Set,
+}
 
 pub(crate) fn table(command: TableCommand) -> Outcome {
     match command {

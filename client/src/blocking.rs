@@ -103,7 +103,7 @@ impl Client {
         let waker = Waker::new(&registry, WAKER_TOKEN).map_err(failed)?;
         let state = Mutex::new(State {
             core,
-            sockets: Sockets::new(0),
+            sockets: Sockets::default(),
             buffer: vec![0; READ_BUFFER_BYTES].into(),
             calls: Slab::new(),
             poller: Some((poll, Events::with_capacity(EVENTS_MAX))),
@@ -289,7 +289,7 @@ impl Shared {
         let state = &mut *guard;
         let now = self.clocks.now();
         for event in events.iter().filter(|event| event.token() != WAKER_TOKEN) {
-            state.sockets.ready(&mut state.core, now, event, &mut state.buffer, Core::receive);
+            state.sockets.ready(&mut state.core, now, event, &mut state.buffer);
         }
         state.poller = Some((poll, events));
         state.polled_at = now.monotonic;

@@ -51,8 +51,8 @@ pub use request::{
     BatchRow, ConnectOptions, GetOptions, NodeOutcome, Page, PageOptions, Range, Receipt, Rows,
     TokenOptions, WriteOptions,
 };
-pub use ringkv_wire::message::{Health, MoveProgress, NodeReport, NodeStatus, RepairTally, Status};
 pub use ringkv_wire::state::{Change, Context, State};
+pub use ringkv_wire::status::{Health, MoveProgress, NodeReport, NodeStatus, RepairTally, Status};
 pub use ringkv_wire::{
     Cluster, Conflicts, Credential, Cut as Cursor, DEFAULT_TABLE, Grant, GrantId, Histogram, Level,
     Member, Move, Name, NodeId, Order, Ownership, Placement, Replication, Row, Shift, Table,

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringkv_wire::message::{RepairTally, Status};
 use ringkv_wire::state::{Change, Context};
+use ringkv_wire::status::{RepairTally, Status};
 use ringkv_wire::vitals::Vitals;
 use ringkv_wire::{
     Cluster, DEFAULT_TABLE, Level, Member, NodeId, Order, Row, TableSpec, Timestamp,

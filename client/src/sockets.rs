@@ -1,7 +1,7 @@
 //! A [`Core`]'s links as non-blocking sockets on [`mio`], for drivers that own their event loop.
 //!
 //! A turn of such a loop is: submit, [`Sockets::act`], take the completions, poll until the next
-//! timer, [`Sockets::ready`] for each event, [`Core::tick`]. Many cores can share one poll.
+//! timer, [`Sockets::ready`] for each event, [`Core::tick`].
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::SocketAddr;
@@ -14,14 +14,11 @@ use crate::core::{Action, Core, LinkId, Now};
 
 /// A good size for the buffer that is lent to [`Sockets::ready`].
 pub const READ_BUFFER_BYTES: usize = 256 << 10;
-/// A token is its group's number above this many bits of link index.
-const LINK_BITS: u32 = 20;
 pub(crate) const CLOSED_BY_NODE: &str = "the node closed the connection";
 
 /// The sockets of one core.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Sockets {
-    group: usize,
     /// By link index.
     sockets: Vec<Option<Socket>>,
 }
@@ -41,16 +38,6 @@ enum State {
 }
 
 impl Sockets {
-    /// Each core on a poll needs a `group` number of its own.
-    pub fn new(group: usize) -> Self {
-        Self { group, sockets: Vec::new() }
-    }
-
-    /// Whose event this is.
-    pub fn group_of(event: &Event) -> usize {
-        event.token().0 >> LINK_BITS
-    }
-
     /// Carries out all of the core's actions.
     pub fn act<T>(&mut self, core: &mut Core<T>, now: Now, registry: &Registry) {
         while let Some(action) = core.poll_action() {
@@ -74,24 +61,15 @@ impl Sockets {
         }
     }
 
-    /// Handles an event of this group. `receive` is [`Core::receive`], or a closure that calls
-    /// [`Core::receive_borrowed`].
-    pub fn ready<T>(
-        &mut self,
-        core: &mut Core<T>,
-        now: Now,
-        event: &Event,
-        buffer: &mut [u8],
-        mut receive: impl FnMut(&mut Core<T>, Now, LinkId, &[u8]),
-    ) {
-        let index = event.token().0 & ((1 << LINK_BITS) - 1);
-        let Some(Some(socket)) = self.sockets.get_mut(index) else { return };
+    /// Handles an event of the poll.
+    pub fn ready<T>(&mut self, core: &mut Core<T>, now: Now, event: &Event, buffer: &mut [u8]) {
+        let Some(Some(socket)) = self.sockets.get_mut(event.token().0) else { return };
         let link = socket.link;
         let mut serve = || {
             if socket.state == State::Dialling && !socket.finish_dial()? {
                 return Ok(());
             }
-            socket.read(event, buffer, |bytes| receive(core, now, link, bytes))?;
+            socket.read(event, buffer, |bytes| core.receive(now, link, bytes))?;
             if socket.state == State::Writable { Ok(()) } else { socket.write(core, now) }
         };
         if let Err(error) = serve() {
@@ -104,7 +82,7 @@ impl Sockets {
             self.sockets.resize_with(link.index() + 1, || None);
         }
         let mut stream = TcpStream::connect(address)?;
-        let token = Token(self.group << LINK_BITS | link.index());
+        let token = Token(link.index());
         registry.register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
         self.sockets[link.index()] = Some(Socket { link, stream, state: State::Dialling });
         Ok(())

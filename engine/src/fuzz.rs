@@ -66,6 +66,14 @@ fn any_log_frame_is_refused_or_yields_all_its_rows() {
         true
     });
 
+    let sealed = seal(&rows).to_vec();
+    fuzz(&sealed, |bytes| {
+        let mut bytes = bytes.to_vec();
+        frame::mend(&mut bytes, 7, 0);
+        let frame = Frame::decode(&bytes, 7, 0);
+        frame.inspect(|frame| assert_eq!(frame.bytes[frame::HEADER_BYTES..], rows)).is_some()
+    });
+
     let whole = seal(&rows)[..frame::HEADER_BYTES + rows.len()].to_vec();
     assert!(Frame::decode(&whole, 8, 0).is_none(), "a frame counts only in its own segment");
     fuzz(&whole, |bytes| {

@@ -13,8 +13,8 @@ use std::rc::Rc;
 use bytes::{Buf, BufMut};
 use ringkv_env::sealed::Format;
 use ringkv_env::{Core, Disk};
+use ringkv_wire::Timestamp;
 use ringkv_wire::limits::SHARDS_MAX;
-use ringkv_wire::{Slice, Timestamp, Tokens};
 
 use crate::codec::Malformed;
 use crate::damage::Damage;
@@ -22,27 +22,11 @@ use crate::error::{During, unless_missing};
 use crate::manifest::{MANIFEST, Manifest, Twins};
 use crate::table::Table;
 use crate::version::{Run, Version};
-use crate::{Engine, Error, Host, Options, files};
+use crate::{Engine, Error, Host, Options, ShardHome, files};
 
 pub(crate) const LAYOUT: Twins =
     Twins { name: "layout", format: Format { magic: *b"RKVSHARD", version: 1 } };
 const DIR_PREFIX: &str = "shard-";
-
-/// Where one shard lives and which slices it holds.
-#[derive(Clone, Debug)]
-pub struct ShardHome {
-    pub(crate) dir: PathBuf,
-    pub(crate) shard: u16,
-    pub(crate) shards: u16,
-    /// Whether it was just split from shards that had not been closed.
-    pub(crate) follows_crash: bool,
-}
-
-impl ShardHome {
-    pub(crate) fn tokens(&self) -> Tokens {
-        Slice::of_shard(self.shard, self.shards).into()
-    }
-}
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Layout {

@@ -104,10 +104,10 @@ impl<E: Host> Shard<E> {
     #[inline]
     pub(crate) fn tables_are_below(&self, key: KeyRef<'_>, timestamp: Timestamp) -> bool {
         let version = self.version.borrow();
+        let newer = version.tables_for(key).filter(|table| table.highest >= timestamp);
         version.highest < Some(timestamp)
             || version.damage_hiding(key, timestamp).is_none()
-                && (version.tables_for(key))
-                    .all(|table| table.highest < timestamp || self.is_ruled_out(table, key))
+                && self.unless_ruled_out(newer, key).next().is_none()
     }
 
     #[inline]
@@ -208,7 +208,8 @@ impl<E: Host> Shard<E> {
 
         let mut newest = hidden_below(&best);
         let mut pointers = SmallVec::<[Pointer; 2]>::new();
-        for table in version.tables_for(key) {
+        let newer = version.tables_for(key).filter(|table| Some(table.highest) >= newest);
+        for table in SmallVec::<[_; 2]>::from_iter(self.unless_ruled_out(newer, key)) {
             if Some(table.highest) < newest {
                 continue;
             }

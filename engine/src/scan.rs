@@ -9,8 +9,8 @@ use std::rc::Rc;
 
 use ringkv_wire::{Cut, Digest, KeyRef, Row, Span, Timestamp, Tokens};
 
-use crate::background::Merge;
 use crate::memtable::Memtable;
+use crate::merge::Merge;
 use crate::shard::Shard;
 use crate::table::{Entry, Start};
 use crate::{Error, Host};

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ahash::RandomState;
-use ringkv_env::{Budget, Signal, Space, Tasks};
+use ringkv_env::{Budget, PlantedBug, Signal, Space, Tasks};
 use ringkv_wire::{KeyRef, Timestamp};
 
 use crate::background::{Chores, Ordering, Purging, Releasing};
@@ -194,6 +194,9 @@ impl<E: Host> Shard<E> {
     }
 
     pub(crate) fn record_damage(&self, damage: Damage, error: &Error) {
+        if self.env.has_bug(PlantedBug::ForgetDamage) {
+            return;
+        }
         self.healing.note(damage.file);
         if !self.version.borrow().damage.iter().any(|known| known.covers(&damage)) {
             tracing::error!("{error}");

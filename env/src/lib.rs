@@ -52,6 +52,14 @@ pub enum PlantedBug {
     IgnoreNextOwners,
     /// A new replica takes its rows from one old one, and is compared with no other.
     TrustOneSource,
+    /// Damage is stepped over with no record of it.
+    ForgetDamage,
+    /// A write waits for every replica, whatever its level.
+    WaitForEveryReplica,
+    /// Calls pile up without limit behind a peer that does not read.
+    UnboundedPeerQueue,
+    /// A node beyond loopback stays in plain text unless it is told otherwise.
+    PlaintextByDefault,
 }
 
 /// One core's clocks, tasks and randomness.

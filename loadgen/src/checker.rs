@@ -5,7 +5,7 @@ use std::time::Duration;
 use ringkv_client::limits::PAGE_BYTES;
 use ringkv_client::{Entry, Page};
 
-use crate::driver::Answer;
+use crate::answer::Answer;
 use crate::history::{BEFORE_RUN, History, ReadStart, Sequence, Verdict, WriteEnd};
 use crate::layout::Layout;
 use crate::value::{Key, Value};

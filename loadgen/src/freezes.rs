@@ -41,6 +41,7 @@ pub(crate) struct Freezes {
 impl Watch {
     pub(crate) fn start(clock: Clocks) -> Self {
         let (pulse, (sender, receiver)) = (Arc::new(Pulse::default()), mpsc::channel());
+        pulse.woke.store(clock.now().monotonic.as_nanos() as u64, Ordering::Relaxed);
         let watched = Arc::downgrade(&pulse);
         thread::spawn(move || {
             sender.send(become_real_time()).ok();

@@ -4,6 +4,7 @@
 //! `driver` and the `sockets`, on one thread. The `checker` judges each answer by its `value` and
 //! the `history` of writes, and the `report` adds it all up, for `publish` to draw.
 
+mod answer;
 mod checker;
 mod driver;
 mod freezes;

@@ -12,8 +12,9 @@ use ringkv_client::core::Now;
 use ringkv_client::system::Clocks;
 
 use crate::Error;
+use crate::answer::Answer;
 use crate::checker::{Checker, Kind, Ticket};
-use crate::driver::{Action, Answer, Driver};
+use crate::driver::{Action, Driver};
 use crate::freezes::Watch;
 use crate::history::History;
 use crate::layout::Layout;

@@ -10,6 +10,7 @@ use ringkv_wire::{NodeId, Timestamp};
 use crate::error::unavailable;
 
 const PEERS_MAX: usize = 8;
+const SLACK_MAX: Duration = Duration::from_millis(500);
 /// Monotonic clocks drift, so an older reading says too little.
 const AGE_MAX: Duration = Duration::from_secs(600);
 
@@ -18,7 +19,8 @@ pub(crate) struct Clocks {
     pub(crate) tolerance: Duration,
     /// Oldest first.
     readings: Vec<Reading>,
-    /// Until then, having no readings is a reason for doubt.
+    /// Set once the clock needs a reading. With none, it is believed only from this time on, and
+    /// only for requests that need no peer.
     doubted_until: Option<Duration>,
 }
 
@@ -27,6 +29,8 @@ struct Reading {
     peer: NodeId,
     clock: Timestamp,
     taken_at: Duration,
+    /// How far `taken_at` may be off.
+    slack: Duration,
 }
 
 impl Clocks {
@@ -42,10 +46,12 @@ impl Clocks {
         asked_at: Duration,
         now: Duration,
     ) {
-        if now - asked_at <= self.tolerance / 4 {
+        let slack = (now - asked_at) / 2;
+        if slack <= SLACK_MAX {
             self.readings.retain(|reading| reading.peer != peer);
             self.readings.drain(..self.readings.len().saturating_sub(PEERS_MAX - 1));
-            self.readings.push(Reading { peer, clock, taken_at: (asked_at + now) / 2 });
+            self.readings.push(Reading { peer, clock, taken_at: now - slack, slack });
+            self.doubted_until = Some(Duration::ZERO);
         }
     }
 
@@ -63,19 +69,21 @@ impl Clocks {
         &self,
         wall: Timestamp,
         now: impl FnOnce() -> Duration,
+        needs_a_peer: impl FnOnce() -> bool,
     ) -> Result<Timestamp, Failure> {
         if self.readings.is_empty() {
-            return match self.doubted_until.is_some_and(|until| now() < until) {
-                true => {
-                    Err(unavailable("this node has just started, and has yet to check its clock"))
-                }
+            return match self.doubted_until.is_some_and(|until| needs_a_peer() || now() < until) {
+                true => Err(unavailable(
+                    "this node has reached none of its peers yet, and so cannot check its clock",
+                )),
                 false => Ok(wall),
             };
         }
         let now = now();
         let distances = self.readings.iter().map(|reading| {
             let passed = now.saturating_sub(reading.taken_at).as_micros() as u64;
-            reading.clock.0.saturating_add(passed).abs_diff(wall.0)
+            let distance = reading.clock.0.saturating_add(passed).abs_diff(wall.0);
+            distance.saturating_sub(reading.slack.as_micros() as u64)
         });
         let dissents = distances.filter(|&micros| u128::from(micros) > self.tolerance.as_micros());
         if 2 * dissents.clone().count() <= self.readings.len() {
@@ -99,13 +107,22 @@ mod tests {
         for (peer, seconds) in (0..).zip(peers) {
             clocks.record(NodeId(peer), Timestamp(seconds * 1_000_000), SECOND, SECOND);
         }
-        clocks.vouch(Timestamp((own + 60) * 1_000_000), || 61 * SECOND).is_ok()
+        clocks.vouch(Timestamp((own + 60) * 1_000_000), || 61 * SECOND, || true).is_ok()
     }
 
     #[test]
     fn a_clock_is_believed_only_with_a_majority() {
         assert!(trusts(100, &[]) && trusts(100, &[104]) && trusts(100, &[96, 900]));
         assert!(!trusts(100, &[106]) && !trusts(100, &[94, 900]) && !trusts(100, &[99, 7, 7]));
+    }
+
+    #[test]
+    fn a_clock_whose_readings_have_lapsed_serves_only_what_needs_no_peer() {
+        let mut clocks = Clocks::new(5 * SECOND, None);
+        clocks.record(NodeId(1), Timestamp(0), SECOND, SECOND);
+        clocks.forget_old(2 * AGE_MAX);
+        let is_believed = |needs_a_peer| clocks.vouch(Timestamp(0), || AGE_MAX, || needs_a_peer);
+        assert!(is_believed(false).is_ok() && is_believed(true).is_err());
     }
 
     #[test]

@@ -23,6 +23,8 @@ pub struct Config {
     pub listen: Listen,
     /// Ignored unless the directory is new.
     pub join: Option<Join>,
+    /// Serve from this directory even if peers know a later state of it.
+    pub accepts_old_copy: bool,
     pub shards: u16,
     /// If they are left out, these three are as in the last run or as the replaced node's. A joiner's
     /// datacenter is otherwise that of the node that it joins through.
@@ -90,6 +92,7 @@ impl Config {
             dir,
             listen: Listen::default(),
             join: None,
+            accepts_old_copy: false,
             shards,
             datacenter: None,
             rack: None,

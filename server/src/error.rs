@@ -30,6 +30,10 @@ pub enum NodeError {
         "this node was removed from its cluster and may not return; to use this machine again, empty its directory and start it with --join"
     )]
     Removed,
+    #[error(
+        "this directory is an old copy: its peers know a later state of this node, so it may lack writes and deletes that were acknowledged. Put back the newest directory, or empty this one and start with --join and --replace. If the whole cluster is to run from copies, start once with --accept-old-copy"
+    )]
+    OldCopy,
     #[error("this node's join was aborted; start it again to join anew")]
     JoinAborted,
     #[error("{0}")]

@@ -21,6 +21,7 @@ mod error;
 mod floors;
 pub mod gossip;
 mod index;
+mod lineage;
 mod mail;
 mod shard;
 mod transport;

@@ -8,9 +8,10 @@ use std::time::Duration;
 use async_channel::{Sender, bounded};
 use ringkv_engine::{Losses, ShardHome};
 use ringkv_env::Core;
-use ringkv_wire::message::{Admin, Answer, Failure, Health, NodeReport};
+use ringkv_wire::message::{Admin, Answer, Failure};
 use ringkv_wire::peer::Stream;
 use ringkv_wire::repair::{RepairReply, RepairRequest, Scope};
+use ringkv_wire::status::{Health, NodeReport};
 use ringkv_wire::vitals::ShardVitals;
 use ringkv_wire::{Cut, Epoch, Name, NodeId, TableId, Tokens};
 

@@ -95,14 +95,13 @@ pub(crate) fn skew_clock(random: &Random, machine: &Machine) {
     machine.set_clock_skew(skew);
 }
 
-/// Logs are spared: rot in the last batch before a crash looks like a write that was never made.
 fn rot(random: &Random, drive: &Drive) {
     let mut files = drive.files();
     files.retain(|(path, length)| {
         *length > 0
-            && path
-                .extension()
-                .is_some_and(|it| ["sst", "val", "hint"].contains(&it.to_str().unwrap_or("")))
+            && path.extension().is_some_and(|it| {
+                ["sst", "val", "hint", "log"].contains(&it.to_str().unwrap_or(""))
+            })
     });
     if !files.is_empty() {
         let (path, _) = random.pick(&files);

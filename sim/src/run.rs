@@ -16,7 +16,9 @@ use crate::nemesis::skew_clock;
 use crate::operator::Operator;
 use crate::paths::Counts;
 use crate::workload::{TABLE, Workload};
-use crate::{Action, Client, Fault, History, Nemesis, Outcome, Path, Paths, Testbed, check, sloppy};
+use crate::{
+    Action, Client, Fault, History, Nemesis, Outcome, Path, Paths, Testbed, check, sloppy,
+};
 
 const NODE_COUNTS: [usize; 10] = [1, 2, 3, 3, 3, 3, 4, 4, 5, 5];
 const NODE_SKEW_MICROS_MAX: usize = 500_000;

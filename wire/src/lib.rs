@@ -22,6 +22,7 @@ mod ring;
 mod row;
 mod span;
 pub mod state;
+pub mod status;
 mod token;
 pub mod vitals;
 

@@ -1,18 +1,48 @@
 //! What nodes ask each other on the peer port.
 //!
 //! The handshake is mutual. The body of the node's greeting is its own challenge (16) and its
-//! proof (32). The dialler then sends a [`Proof`] frame, which the node answers with a
-//! [`crate::handshake::Greeting`] frame.
+//! proof (32). The dialler then sends a [`Proof`] frame, which the node answers with a [`Verdict`].
 
 use rkyv::{Archive, Deserialize, Serialize};
 
-use crate::message::{Failure, NodeReport};
+use crate::message::Failure;
 use crate::repair::{Finished, RepairReply, RepairRequest, SafePoint, Scope};
 use crate::state::Update;
+use crate::status::NodeReport;
 use crate::{Cluster, Cut, Digest, Epoch, Kind, Member, NodeId, Row, Span, TableId, Timestamp};
 
+#[derive(Clone, Debug, Default, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct Proof {
+    pub signature: [u8; 32],
+    pub from: NodeId,
+    /// The last that the dialler has heard from the node.
+    pub your_mark: Mark,
+}
+
+/// The last mark that the node has heard from the dialler, or why it refuses.
 #[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
-pub struct Proof(pub [u8; 32]);
+pub struct Verdict(pub Result<Mark, String>);
+
+/// A point in the life of a data directory, which a copy taken before it does not know.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Archive,
+    Serialize,
+    Deserialize,
+    serde::Serialize,
+    serde::Deserialize,
+)]
+pub struct Mark {
+    /// Drawn at each start.
+    pub run: u64,
+    /// Rises through all runs.
+    pub count: u64,
+}
 
 /// From a coordinating shard to the shard that holds a replica.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
@@ -214,6 +244,7 @@ pub struct Rumours {
     /// The highest heartbeat heard from each member of that epoch, in their order.
     pub heartbeats: Vec<u32>,
     pub clock: Timestamp,
+    pub mark: Mark,
     pub has_just_started: bool,
     /// The sender holds the receiver to be DOWN or REJOINING.
     pub you_are_behind: bool,

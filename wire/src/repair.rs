@@ -10,6 +10,10 @@ use crate::{Cut, Epoch, KeyRef, Span, Table, TableId, Timestamp, Tokens, UnitId}
 
 /// The level at which a comparison starts, where a chunk is about 4,096 rows.
 pub const TOP_LEVEL: u8 = 3;
+/// Past so many rows an answer ends with its current chunk, where other replicas can end too.
+pub const ROWS_MAX: u64 = 32 << 10;
+/// Of rows that are fetched at once. They may have grown since the leader saw their sizes.
+pub const FETCH_BYTES_MAX: usize = 2 << 20;
 
 /// The highest level at which `key` ends a chunk.
 #[inline]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rkyv::{Archive, Deserialize, Serialize};
 
-use crate::message::{Health, NodeReport};
+use crate::status::{Health, NodeReport};
 use crate::{Histogram, TableId, Timestamp};
 
 /// So much of a key is reported.

@@ -8,7 +8,7 @@ use csv::{ByteRecord, ReaderBuilder, Terminator};
 use ringkv_client::json::Record;
 
 use super::columns::{Columns, find};
-use super::source::{Line, NOT_UTF8, ROW_BYTES_MAX, vetted};
+use super::line::{Line, NOT_UTF8, ROW_BYTES_MAX, vetted};
 use crate::output::note;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";

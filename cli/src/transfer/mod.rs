@@ -9,6 +9,7 @@ mod columns;
 mod delimited;
 mod export;
 mod import;
+mod line;
 mod repeats;
 mod source;
 mod store;

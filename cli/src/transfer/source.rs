@@ -10,19 +10,11 @@ use serde_json::value::RawValue;
 
 use super::columns::{Columns, find};
 use super::delimited;
+use super::line::{Line, NOT_UTF8, ROW_BYTES_MAX, vetted};
 
-/// Room for the largest value with every byte escaped.
-pub(super) const ROW_BYTES_MAX: u64 = 32 << 20;
 const SAMPLE_BYTES: u64 = 1 << 20;
-pub(super) const NOT_UTF8: &str = "it is not UTF-8; save the file as UTF-8";
 const EXPORT_FIELDS: [&str; 8] =
     ["key", "sort", "value", "siblings", "index", "expiry", "timestamp", "context"];
-
-pub(super) struct Line {
-    pub(super) number: u64,
-    /// The error is the reason, and the row's text.
-    pub(super) record: Result<Record, (String, String)>,
-}
 
 /// Gives each row to `take`, until that says to stop.
 pub(super) fn read(
@@ -68,10 +60,6 @@ pub(super) fn read(
         }
     }
     Ok(())
-}
-
-pub(super) fn vetted(record: Record) -> Result<Record, String> {
-    record.validate().map(|()| record).map_err(|error| error.to_string())
 }
 
 /// With a key column the line is stored as it is, so that no number is rounded.

@@ -71,7 +71,7 @@ impl Channel {
             settings,
             clocks: Clocks::start(),
             core: Core::new(config),
-            sockets: Sockets::new(0),
+            sockets: Sockets::default(),
             poll,
             events: Events::with_capacity(EVENTS_MAX),
             buffer: vec![0; READ_BUFFER_BYTES].into(),
@@ -129,7 +129,7 @@ impl Driver {
         _ = self.poll.poll(&mut self.events, Some(Duration::ZERO));
         let now = self.clocks.now();
         for event in &self.events {
-            self.sockets.ready(&mut self.core, now, event, &mut self.buffer, Core::receive);
+            self.sockets.ready(&mut self.core, now, event, &mut self.buffer);
         }
         self.core.tick(now);
         self.sweep_backlog(now);

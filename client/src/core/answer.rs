@@ -10,7 +10,7 @@
 use ringkv_wire::message::{Admin, Answer, FailureKind, Stamping};
 use ringkv_wire::{RowRef, Timestamp, decode_rows};
 
-use super::dispatch::declined_bit;
+use super::operation::declined_bit;
 use super::operation::{AttemptId, Objection, Refresh, Work};
 use super::{Core, Now, Output};
 use crate::{Error, ErrorKind, Page, Receipt};

@@ -10,7 +10,7 @@ use ringkv_wire::{Name, Replicas, Slice};
 
 use super::hedge::LAG_MIN;
 use super::node::{Health, Node};
-use super::operation::{Attempt, AttemptId, Refresh, Work};
+use super::operation::{Attempt, AttemptId, Refresh, Work, declined_bit};
 use super::{Core, NEVER, Now, Output};
 use crate::{Error, ErrorKind};
 
@@ -312,8 +312,4 @@ impl<T> Core<T> {
         };
         self.finish(key, Err(error));
     }
-}
-
-pub(super) fn declined_bit(node: usize) -> u64 {
-    1 << (node % 64)
 }

@@ -6,8 +6,8 @@
 
 use std::time::Duration;
 
-use super::dispatch::declined_bit;
 use super::link::Ping;
+use super::operation::declined_bit;
 use super::operation::{Refresh, Work};
 use super::{Core, Now};
 

@@ -265,3 +265,7 @@ impl<T> Operation<T> {
         frame::encode(out, id.0, &message::Request { epoch, timeout_ms, operation }, body);
     }
 }
+
+pub(super) fn declined_bit(node: usize) -> u64 {
+    1 << (node % 64)
+}

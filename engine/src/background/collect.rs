@@ -15,9 +15,9 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use ringkv_wire::{KeyRef, Row};
 
-use super::merge::Sweep;
 use crate::damage::Damage;
 use crate::files::StoredFile;
+use crate::merge::Sweep;
 use crate::shard::Shard;
 use crate::table::{Entry, RunWriter, Start};
 use crate::values::{Pointer, ValueWriter, value_damage};

@@ -10,8 +10,8 @@ use std::rc::Rc;
 
 use ringkv_wire::KeyRef;
 
-use super::merge::Merge;
 use super::pressure::RUNS_SOFT_MAX;
+use crate::merge::Merge;
 use crate::shard::Shard;
 use crate::table::{Entry, RunWriter, Start, Table};
 use crate::version::{Run, Version};

@@ -7,7 +7,6 @@ mod chore;
 mod collect;
 mod compact;
 mod flush;
-mod merge;
 mod ordering;
 mod pressure;
 mod purge;
@@ -20,7 +19,6 @@ use std::rc::Rc;
 use ringkv_env::Class;
 
 pub(crate) use self::chore::Chores;
-pub(crate) use self::merge::Merge;
 pub(crate) use self::ordering::Ordering;
 pub(crate) use self::purge::Purging;
 pub(crate) use self::release::Releasing;

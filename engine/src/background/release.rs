@@ -14,8 +14,8 @@ use std::time::Duration;
 
 use ringkv_wire::Tokens;
 
-use super::merge::Merge;
 use crate::files::FileName;
+use crate::merge::Merge;
 use crate::shard::Shard;
 use crate::table::{RunWriter, Start, Table};
 use crate::version::Run;

@@ -6,7 +6,7 @@ use futures_lite::future::or;
 use ringkv_wire::Token;
 
 use super::collect::Fetch;
-use super::merge::Sweep;
+use crate::merge::Sweep;
 use crate::shard::Shard;
 use crate::table::{Entry, Start};
 use crate::version::ScrubProgress;

@@ -11,7 +11,7 @@ use ringkv_wire::limits::BATCH_BYTES_MAX;
 use ringkv_wire::{RowRef, Timestamp};
 
 use super::State;
-use super::frame::HEADER_BYTES;
+use super::frame::{HEADER_BYTES, TRAILER_BYTES};
 use crate::shard::Shard;
 use crate::{Error, Host};
 
@@ -99,9 +99,10 @@ impl<E: Host> Shard<E> {
             return Err(Error::Overloaded);
         }
 
-        let has_room = |batch: &Batch| batch.buffer.len() + bytes <= batch.buffer.capacity();
+        let has_room =
+            |batch: &Batch| batch.buffer.len() + bytes + TRAILER_BYTES <= batch.buffer.capacity();
         if !queue.batches.back().is_some_and(has_room) {
-            let needed = HEADER_BYTES + bytes;
+            let needed = HEADER_BYTES + bytes + TRAILER_BYTES;
             let idle = queue.idle_buffers.pop_if(|buffer| needed <= buffer.capacity());
             let capacity = needed.max(self.options.batch_bytes);
             let mut buffer = idle.unwrap_or_else(|| AlignedBuf::with_capacity(capacity));

@@ -4,7 +4,7 @@
 //! tail otherwise. The manifest, the next segment and later frames each vouch for such positions,
 //! so segments are read newest first. The order of rows does not matter to a merge.
 
-use ringkv_env::{BLOCK_BYTES, File};
+use ringkv_env::{AlignedBuf, BLOCK_BYTES, Durability, File};
 use ringkv_wire::Timestamp;
 
 use super::Segment;
@@ -50,7 +50,7 @@ impl<E: Host> Shard<E> {
         }
         let read = self.patiently(async || self.read_segment(name, known_end).await).await;
         let window = self.unless_damaged(read, || self.log_damage(name, 0, highest))?;
-        let Some(Window { bytes, .. }) = window else {
+        let Some(Window { mut bytes, .. }) = window else {
             segment.end.set(Some(0));
             return Ok(None);
         };
@@ -59,15 +59,7 @@ impl<E: Host> Shard<E> {
         }
         segment.file.bytes.set(segment.file.bytes.get().max(bytes.len() as u64));
 
-        let mut frames = Vec::new();
-        let mut offset = 0;
-        while offset < bytes.len() {
-            let frame = Frame::decode(&bytes, self.log.salt ^ name.id, offset);
-            let length = frame.as_ref().map_or(BLOCK_BYTES, Frame::padded_bytes);
-            frames.extend(frame.map(|frame| (offset, frame)));
-            offset += length;
-            self.env.pace().await;
-        }
+        let frames = self.frames_in(name, &mut bytes).await;
         let vouched = frames.iter().map(|(_, frame)| u64::from(frame.witness.synced)).max();
         let synced = known_end.or(vouched).unwrap_or(0) as usize;
 
@@ -88,13 +80,53 @@ impl<E: Host> Shard<E> {
             let highest = frame::rows(frame.bytes).map(|(_, row)| row.timestamp()).max();
             let highest = highest.unwrap_or_default().max(frame.witness.highest_before);
             self.log.highest.set(self.log.highest.get().max(highest));
-            end = offset + frame.padded_bytes();
+            end = offset + frame.padded_bytes;
         }
         if end < synced {
             self.lose(name, end, highest, GAP);
         }
         segment.end.set(Some(end as u64));
         Ok(frames.first().map(|(_, frame)| frame.witness))
+    }
+
+    /// Those that are intact or can be mended, each with its offset.
+    async fn frames_in<'a>(&self, name: FileName, bytes: &'a mut [u8]) -> Vec<(usize, Frame<'a>)> {
+        let (seed, mut found) = (self.log.salt ^ name.id, Vec::new());
+        let (mut offset, mut last_end) = (0, 0);
+        while offset < bytes.len() {
+            if let Some(Frame { witness, bytes, padded_bytes }) = Frame::decode(bytes, seed, offset)
+            {
+                found.push((offset, witness, bytes.len(), padded_bytes));
+                offset += padded_bytes;
+                last_end = offset;
+            } else if offset == last_end
+                && let Some(at) = frame::mend(bytes, seed, offset)
+            {
+                self.write_back(name, bytes, at - at % BLOCK_BYTES).await;
+            } else {
+                offset += BLOCK_BYTES;
+            }
+            self.env.pace().await;
+        }
+        let bytes = &*bytes;
+        let lend = |(offset, witness, length, padded_bytes)| {
+            (offset, Frame { witness, bytes: &bytes[offset..][..length], padded_bytes })
+        };
+        found.into_iter().map(lend).collect()
+    }
+
+    /// Large rows are read where the log has them. If this fails, such a read finds the damage.
+    async fn write_back(&self, name: FileName, bytes: &[u8], offset: usize) {
+        let write = async {
+            let (handle, mut block) = (self.files.open(name).await?, AlignedBuf::default());
+            block.extend_from_slice(&bytes[offset..][..BLOCK_BYTES]);
+            self.files.write((name, &*handle), offset as u64, block, Durability::Synced).await
+        };
+        let path = self.files.path(name);
+        match write.await {
+            Ok(_) => tracing::warn!("{}: rebuilt a bad sector near {offset}", path.display()),
+            Err(error) => tracing::error!("a bad sector was rebuilt in memory alone: {error}"),
+        }
     }
 
     async fn read_segment(&self, name: FileName, known_end: Option<u64>) -> Result<Window, Error> {

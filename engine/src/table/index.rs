@@ -2,15 +2,21 @@
 //!
 //! A bound is just a token, unless the next block goes on with that token. Then it is a whole key.
 
+use std::ops::Range;
+
 use bytes::{Buf, BufMut};
 use ringkv_wire::{Cut, KeyRef, Token, Tokens};
 
 use super::{PageKind, PageRef};
 use crate::codec::{Malformed, Span, put_sized, take_sized};
 
+const GUESS_ERROR: usize = 8;
+
 #[derive(Default)]
 pub(crate) struct Index {
     tokens: Vec<Token>,
+    /// The first and the last of them, which cost no cache miss here.
+    ends: (Token, Token),
     /// Where each bound's key ends in `keys`.
     key_ends: Vec<u32>,
     keys: Vec<u8>,
@@ -29,12 +35,16 @@ impl Index {
 
     pub(super) fn push(&mut self, token: Token, key: &[u8], spans: &[Span]) {
         self.tokens.push(token);
+        self.ends = (self.tokens[0], token);
         self.keys.extend_from_slice(key);
         self.key_ends.push(self.keys.len() as u32);
         self.spans.extend_from_slice(spans);
     }
 
     fn key(&self, at: usize) -> &[u8] {
+        if self.keys.is_empty() {
+            return &[];
+        }
         let start = at.checked_sub(1).map_or(0, |before| self.key_ends[before]);
         &self.keys[start as usize..self.key_ends[at] as usize]
     }
@@ -46,7 +56,19 @@ impl Index {
 
     /// The first position that may hold `token` or a later one.
     pub(super) fn seek_token(&self, token: Token) -> usize {
-        self.tokens.partition_point(|&bound| bound < token)
+        // Tokens are hashes, so the position can nearly always be guessed to within a cache line.
+        let (Token(first), Token(last)) = self.ends;
+        let share = token.0.saturating_sub(first) as f64 / last.saturating_sub(first).max(1) as f64;
+        let guess = (share.min(1.0) * self.len() as f64) as usize;
+        let near = guess.saturating_sub(GUESS_ERROR)..self.len().min(guess + GUESS_ERROR);
+        let seek = |range: Range<usize>| {
+            range.start + self.tokens[range].partition_point(|&bound| bound < token)
+        };
+        match seek(near.clone()) {
+            at if at == near.start => seek(0..at),
+            at if at == near.end => seek(at..self.len()),
+            at => at,
+        }
     }
 
     /// The first position that may hold `key` or a later one.
@@ -67,7 +89,8 @@ impl Index {
         if self.tokens.get(low) != Some(&token) {
             return low;
         }
-        let mut high = self.tokens.partition_point(|&bound| bound <= token);
+        let mut high =
+            token.0.checked_add(1).map_or(self.len(), |next| self.seek_token(Token(next)));
         while low < high {
             let middle = low.midpoint(high);
             match KeyRef::parse_prefix(self.key(middle)).is_ok_and(&is_before) {
@@ -102,6 +125,7 @@ impl Index {
         let count_max = bytes.len() / (12 + 8 * width);
         let mut index = Self {
             tokens: Vec::with_capacity(count_max),
+            ends: Default::default(),
             key_ends: Vec::with_capacity(count_max),
             keys: Vec::new(),
             spans: Vec::with_capacity(count_max * width),

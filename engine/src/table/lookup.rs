@@ -1,13 +1,17 @@
 //! Finds one key in one table, through the cache.
 
+use std::iter::zip;
 use std::rc::Rc;
 
 use ringkv_wire::{KeyRef, Row};
+use smallvec::SmallVec;
 
 use super::{Entry, Page, PageKind, PageRef, Table};
 use crate::shard::Shard;
 use crate::values::Pointer;
 use crate::{Error, Host};
+
+const RUNS_INLINE: usize = 16;
 
 pub(crate) enum Found {
     Row(Row),
@@ -44,12 +48,25 @@ impl<E: Host> Shard<E> {
         }))
     }
 
-    /// Whether pages that are already cached prove that the table lacks `key`.
-    pub(crate) fn is_ruled_out(&self, table: &Table, key: KeyRef<'_>) -> bool {
-        let cached = |page: PageRef| self.cache.page((table.file.name.id, page.span.offset));
-        let root = table.summary_page();
-        let filter = cached(root).and_then(|summary| child(&summary, root, PageKind::Filter, key));
-        filter.and_then(cached).is_some_and(|filter| filter.rules_out(key))
+    /// Those of `tables` that the cached pages do not prove to lack `key`. Each step is a cache miss
+    /// or two, and is taken for all the tables in one loop so that the CPU waits for them together.
+    pub(crate) fn unless_ruled_out<'a>(
+        &self,
+        tables: impl Iterator<Item = &'a Table>,
+        key: KeyRef<'_>,
+    ) -> impl Iterator<Item = &'a Table> {
+        type Each<T> = SmallVec<[T; RUNS_INLINE]>;
+        let cached =
+            |it: &Table, page: PageRef| self.cache.page((it.file.name.id, page.span.offset));
+        let tables: Each<_> = tables.collect();
+        let summaries: Each<_> = tables.iter().map(|it| cached(it, it.summary_page())).collect();
+        let places: Each<_> = zip(&tables, &summaries)
+            .map(|(it, summary)| child(summary.as_ref()?, it.summary_page(), PageKind::Filter, key))
+            .collect();
+        let filters: Each<_> = zip(&tables, places).map(|(it, place)| cached(it, place?)).collect();
+        let left = zip(tables, filters)
+            .filter(move |(_, filter)| filter.as_ref().is_none_or(|it| !it.rules_out(key)));
+        left.map(|(table, _)| table)
     }
 
     pub(super) async fn page(

@@ -129,10 +129,30 @@ fn killed_rig(segments: usize) -> (Rig, Vec<PathBuf>) {
     (rig, logs)
 }
 
+/// Harms two sectors of a frame, which is more than its parity can rebuild.
+fn ruin(rig: &Rig, log: &Path, block: u64) {
+    [40, 552].into_iter().for_each(|at| rig.drive().flip_bit(log, block * 4096 + at, 0));
+}
+
+#[test]
+fn any_one_sector_of_the_last_write_before_a_crash_is_rebuilt() {
+    let mut rig = Rig::new(1);
+    (rig.options.segment_bytes, rig.options.memtable_bytes) = (1 << 16, 1 << 20);
+    rig.run(async |node| node.put(0, 9000).await.unwrap());
+    let (saved, log) = (rig.save(), rig.files("log").remove(0));
+    for sector in (0..3 * 4096).step_by(512) {
+        rig.restore(&saved);
+        (0..512).for_each(|at| rig.drive().flip_bit(&log, sector + at, (at % 7) as u8));
+        // After a flush the row is read from the log's file.
+        rig.run(async |node| node.flush().await);
+        rig.verify();
+    }
+}
+
 #[test]
 fn damage_in_mid_log_is_not_taken_for_a_torn_tail() {
     let (rig, logs) = killed_rig(1);
-    rig.drive().flip_bit(&logs[0], 50 * 4096 + 40, 0);
+    ruin(&rig, &logs[0], 50);
     let lost = check_aftermath(&rig, &logs[0]);
     assert!(lost.contains(&50) && !lost.contains(&80));
 }
@@ -140,14 +160,14 @@ fn damage_in_mid_log_is_not_taken_for_a_torn_tail() {
 #[test]
 fn damage_to_the_end_of_an_earlier_segment_is_not_taken_for_a_torn_tail() {
     let (rig, logs) = killed_rig(2);
-    rig.drive().flip_bit(&logs[0], 51 * 4096 + 40, 0);
+    ruin(&rig, &logs[0], 51);
     assert!(check_aftermath(&rig, &logs[0]).contains(&51));
 }
 
 #[test]
 fn a_torn_tail_is_dropped_without_alarm() {
     let (rig, logs) = killed_rig(1);
-    rig.drive().flip_bit(&logs[0], 99 * 4096 + 40, 0);
+    ruin(&rig, &logs[0], 99);
     rig.model.borrow_mut().remove(&99);
     rig.run(async |node| assert_eq!(node.read(99).await.unwrap(), None));
     rig.verify();
@@ -161,7 +181,7 @@ fn damage_to_the_last_write_before_a_pause_is_not_taken_for_a_torn_tail() {
         node.idle(2).await;
     });
     let log = rig.files("log").remove(0);
-    rig.drive().flip_bit(&log, 4096 + 40, 0);
+    ruin(&rig, &log, 1);
     assert!(check_aftermath(&rig, &log).contains(&1));
 }
 

@@ -6,8 +6,8 @@ use httparse::{EMPTY_HEADER, Response, Status};
 use ringkv_client::Level;
 use ringkv_client::limits::VALUE_BYTES_MAX;
 
-use super::Answer;
 use super::pipelined::{Codec, Decoded};
+use crate::answer::Answer;
 use crate::value::{KEY_BYTES, Value};
 
 const HEADERS_MAX: usize = 32;

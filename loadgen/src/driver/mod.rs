@@ -10,27 +10,16 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use ringkv_client::Level;
 use ringkv_client::core::Now;
-use ringkv_client::{Level, Page};
 
 pub(crate) use self::http::Http;
 pub(crate) use self::native::Native;
 pub(crate) use self::pipelined::Pipelined;
 pub(crate) use self::resp::Resp;
+use crate::answer::Answer;
 use crate::checker::Ticket;
 use crate::value::Value;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Answer<'a> {
-    Found(&'a [u8]),
-    Absent,
-    Page(&'a Page),
-    Done,
-    /// It failed, and changed nothing.
-    Refused(&'a str),
-    /// It failed, but may have been applied or may yet be.
-    Unknown(&'a str),
-}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Action<Link> {

@@ -9,7 +9,8 @@ use ringkv_client::{
     Credentials, ErrorKind, GetOptions, Level, PageOptions, Range, Rows, WriteOptions,
 };
 
-use super::{Action, Answer, Driver};
+use super::{Action, Driver};
+use crate::answer::Answer;
 use crate::checker::{Kind, Ticket};
 use crate::layout::Layout;
 use crate::options::Options;

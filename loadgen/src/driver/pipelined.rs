@@ -12,7 +12,8 @@ use std::{io, mem};
 use ringkv_client::Level;
 use ringkv_client::core::Now;
 
-use super::{Action, Answer, Driver};
+use super::{Action, Driver};
+use crate::answer::Answer;
 use crate::checker::Ticket;
 use crate::value::{KEY_BYTES, Value};
 

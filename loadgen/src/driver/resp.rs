@@ -3,8 +3,8 @@
 use ringkv_client::Level;
 use ringkv_client::limits::VALUE_BYTES_MAX;
 
-use super::Answer;
 use super::pipelined::{Codec, Decoded};
+use crate::answer::Answer;
 use crate::value::{KEY_BYTES, Value};
 
 const LINE_BYTES_MAX: usize = 4 << 10;

@@ -10,7 +10,7 @@ use ringkv_wire::{DEFAULT_TABLE, GrantId, Level, NodeId, Order};
 
 use super::Control;
 use super::change::Change;
-use crate::error::invalid;
+use crate::error::{invalid, unknown};
 use crate::mail::Duty;
 use crate::transport::Bearer;
 
@@ -73,10 +73,26 @@ impl<E: Env> Control<E> {
     async fn revoke(self: &Rc<Self>, id: GrantId, deadline: Duration) -> Result<(), Failure> {
         // A node that is behind must not call a live token unknown.
         self.reaches_majority().await;
-        if self.view().cluster.grant(id).is_none() {
-            return Err(invalid(format!("there is no token {id}; see `ringkv token list`")));
+        let is_live = self.view().cluster.grant(id).is_some();
+        if is_live {
+            self.propose(&Change::Revoke(id), deadline).await?;
         }
-        self.propose(&Change::Revoke(id), deadline).await
+        let view = self.view();
+        let lesson = ControlRequest::Learn(view.cluster.clone());
+        let (replies, mut silent) =
+            (self.ask_all(view.cluster.members.iter(), &lesson), Vec::new());
+        while let Ok((member, reply)) = replies.recv().await {
+            if !matches!(reply, ControlReply::At(_)) {
+                silent.push(member.address.to_string());
+            }
+        }
+        match (is_live, silent.join(", ")) {
+            (_, silent) if !silent.is_empty() => Err(unknown(format!(
+                "token {id} is void, but {silent} could not be told, and may take it until back in touch; if it runs, stop it"
+            ))),
+            (false, _) => Err(invalid(format!("there is no token {id}; see `ringkv token list`"))),
+            (true, _) => Ok(()),
+        }
     }
 
     async fn drop_table(self: &Rc<Self>, name: &str, deadline: Duration) -> Result<(), Failure> {

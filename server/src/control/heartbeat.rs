@@ -6,8 +6,9 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use ringkv_env::Env;
-use ringkv_wire::message::{Failure, Health};
+use ringkv_wire::message::Failure;
 use ringkv_wire::peer::{ControlReply, ControlRequest, Rumours};
+use ringkv_wire::status::Health;
 use ringkv_wire::{Member, NodeId, Timestamp};
 
 use super::Control;
@@ -26,7 +27,7 @@ impl<E: Env> Control<E> {
     }
 
     pub(super) fn trusted_time(&self) -> Result<Timestamp, Failure> {
-        self.clocks.borrow().vouch(Timestamp(self.env.wall_micros()), || self.env.now())
+        self.clocks.borrow().vouch(Timestamp(self.env.wall_micros()), || self.env.now(), || false)
     }
 
     pub(super) async fn keep_gossiping(self: Rc<Self>) {
@@ -61,10 +62,12 @@ impl<E: Env> Control<E> {
     }
 
     pub(super) fn rumours_for(&self, peer: NodeId) -> Rumours {
-        self.gossip.borrow().rumours_for(peer, self.env.now(), Timestamp(self.env.wall_micros()))
+        let (clock, mark) = (Timestamp(self.env.wall_micros()), self.identity.lineage.get().mark());
+        self.gossip.borrow().rumours_for(peer, self.env.now(), clock, mark)
     }
 
     pub(super) fn absorb(&self, rumours: &Rumours) {
+        self.identity.lineage.get().hear(rumours.from, rumours.mark);
         self.gossip.borrow_mut().absorb(rumours, self.env.now());
         self.gossiped.notify();
     }

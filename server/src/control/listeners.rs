@@ -149,7 +149,7 @@ impl<E: Env> Control<E> {
         let identify = |token: Option<&Credential>| {
             access::identify(identity, &self.view().cluster, token.map(Credential::reveal))
         };
-        let admitted = admit(&self.env, &mut connection, port, &identity.secret, welcome, identify);
+        let admitted = admit(&self.env, &mut connection, port, identity, welcome, identify);
         let (shard, service) = match self.env.before(deadline, admitted).await {
             Some(Ok(Admitted::Client { shard, bearer })) => (shard, Service::Client(bearer)),
             Some(Ok(Admitted::Replication { shard })) => (shard, Service::Replication),

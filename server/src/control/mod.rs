@@ -3,7 +3,8 @@
 //! `startup` brings the node to the point of being a member. `listeners` then greets connections
 //! and hands them to shards. `voter` and `proposer` are the two halves of Paxos, which `change`,
 //! `sponsor` and `admin` use. `heartbeat` says who is up, `repair` compares replicas, `moves` fills
-//! new ones, and `presence` sees the node in and out. All reach shards only through `shards`, and peers through `requests` and `calls`.
+//! new ones, `presence` sees the node in and out, and `marks` stops an old copy of it. All reach shards
+//! only through `shards`, and peers through `requests` and `calls`.
 
 mod addresses;
 mod admin;
@@ -13,6 +14,7 @@ mod heartbeat;
 mod joiner;
 mod ledger;
 mod listeners;
+mod marks;
 mod moves;
 mod presence;
 mod proposer;
@@ -32,6 +34,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use async_channel::{Receiver, Sender};
+use futures_lite::future::or;
 use ringkv_env::{Budget, Class, Env, Net, Signal, Tasks};
 use ringkv_tls::Acceptor;
 use ringkv_wire::{Cluster, NodeId};
@@ -78,6 +81,8 @@ pub struct Keys<'a> {
 
 struct Control<E: Env> {
     env: E,
+    /// Tells this start from all others.
+    run: u64,
     identity: Identity,
     acceptor: Option<Acceptor>,
     state: StateFile<E>,
@@ -130,19 +135,20 @@ impl<E: Env> ControlCore<E> {
                 control.read_mail(&inbox).await;
                 Ok(())
             };
-            futures_lite::future::or(control.depart(), mail).await
+            or(or(control.depart(), control.keep_marking()), mail).await
         };
         let stop = async {
             let _ = env.cross_core(stopped.recv()).await;
             Ok(())
         };
-        let served: Result<(), NodeError> = futures_lite::future::or(stop, serve).await;
+        let served: Result<(), NodeError> = or(stop, serve).await;
 
         tasks.stop();
         tasks.join().await;
         if let Some(control) = started {
             _ = control.pulse().await;
             control.store_setbacks().await;
+            control.store_mark().await;
         }
         mail::close(&inbox);
         served.and(shards.close().await)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_channel::Sender;
 use futures_util::future::join_all;
 use ringkv_env::{Env, Socket};
-use ringkv_wire::message::NodeReport;
+use ringkv_wire::status::NodeReport;
 use ringkv_wire::vitals::ShardVitals;
 
 use crate::NodeError;

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use ringkv_env::{Budget, Env, Signal, Tasks};
+use ringkv_env::{Budget, Env, PlantedBug, Signal, Tasks};
 use ringkv_wire::peer::ControlRequest;
 use ringkv_wire::{Cluster, ClusterId, Member, NodeId, Placement, Timestamp};
 
@@ -44,13 +44,20 @@ pub(super) async fn start<E: Env>(
     publish: impl FnOnce(Keys<'_>) -> Result<(), NodeError>,
 ) -> Result<(Rc<Control<E>>, Listeners<E>, Ready), NodeError> {
     let stored = StateFile::load(env, &config.dir).await?;
-    let addresses =
+    let mut addresses =
         Addresses::resolve(&config.listen, stored.as_ref().map(|state| state.addresses))?;
+    addresses.is_secure &= !env.has_bug(PlantedBug::PlaintextByDefault);
     check_nothing_is_missing(env, &config.dir, stored.as_ref()).await?;
     let listeners = Listeners::bind(env, &addresses).await?;
 
     let state = match stored.clone() {
-        Some(state) => {
+        Some(mut state) => {
+            if config.accepts_old_copy {
+                state.lineage.overrule();
+                state.ledger.is_behind = true;
+            } else if state.lineage.is_old_copy {
+                return Err(NodeError::OldCopy);
+            }
             joiner::renew_if_aborted(env, moved_to(env, config, addresses, state).await?).await
         }
         None => new_state(env, config, addresses).await?,
@@ -117,6 +124,7 @@ pub(super) async fn start<E: Env>(
     let ready = Ready { node: identity.node, address: addresses.advertise, http_address };
     let control = Control {
         env: env.clone(),
+        run: env.random(),
         shards: shards.clone(),
         calls,
         tasks: tasks.clone(),
@@ -137,6 +145,7 @@ pub(super) async fn start<E: Env>(
         state,
     };
     control.store_setbacks().await;
+    control.store_mark().await;
     Ok((Rc::new(control), listeners, ready))
 }
 
@@ -187,7 +196,7 @@ async fn new_state<E: Env>(
         }
     };
     let ledger = Ledger { since: Timestamp(env.wall_micros()), ..Ledger::default() };
-    let (has_storage, vote, moved, release) = Default::default();
+    let (has_storage, vote, moved, release, lineage) = Default::default();
     Ok(State {
         node,
         secret,
@@ -197,6 +206,7 @@ async fn new_state<E: Env>(
         cluster,
         vote,
         ledger,
+        lineage,
         replaces,
         moved,
         release,

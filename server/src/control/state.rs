@@ -13,6 +13,7 @@ use ringkv_wire::{Cluster, Epoch, Member, Move, NodeId, Placement, TableId, Toke
 
 use super::addresses::Addresses;
 use super::ledger::Ledger;
+use crate::lineage::Lineage;
 use crate::transport::Identity;
 use crate::view::View;
 use crate::{NodeError, Secret};
@@ -32,6 +33,8 @@ pub(super) struct State {
     pub(super) cluster: Cluster,
     pub(super) vote: Vote,
     pub(super) ledger: Ledger,
+    #[serde(default)]
+    pub(super) lineage: Lineage,
     /// Until it is admitted: the member whose place it asks for.
     pub(super) replaces: Option<NodeId>,
     pub(super) moved: Moved,
@@ -74,7 +77,10 @@ impl State {
     }
 
     pub(super) fn identity(&self) -> Identity {
-        Identity::new(self.cluster.id, self.node, &self.secret, self.addresses.is_secure)
+        let identity =
+            Identity::new(self.cluster.id, self.node, &self.secret, self.addresses.is_secure);
+        *identity.lineage.get() = self.lineage.clone();
+        identity
     }
 
     pub(super) fn enter(&mut self, cluster: Cluster) {
@@ -195,6 +201,7 @@ mod tests {
         cluster.admit(&Member::new(NodeId(2), address, address), None).unwrap();
         cluster.moving = std::mem::take(&mut cluster.queued);
         State {
+            lineage: Lineage::default(),
             node,
             secret: "07".repeat(32).parse().unwrap(),
             addresses,

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ringkv_env::Env;
-use ringkv_wire::message::{Health, NodeReport, NodeStatus, Status};
 use ringkv_wire::peer::{ControlReply, ControlRequest};
+use ringkv_wire::status::{Health, NodeReport, NodeStatus, Status};
 use ringkv_wire::vitals::Vitals;
 use ringkv_wire::{Level, Ownership};
 

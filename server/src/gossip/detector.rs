@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringkv_wire::message::Health;
+use ringkv_wire::status::Health;
 
 use super::ROUND;
 

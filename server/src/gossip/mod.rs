@@ -8,8 +8,8 @@ mod detector;
 
 use std::time::Duration;
 
-use ringkv_wire::message::Health;
-use ringkv_wire::peer::Rumours;
+use ringkv_wire::peer::{Mark, Rumours};
+use ringkv_wire::status::Health;
 use ringkv_wire::{Cluster, Epoch, NodeId, Timestamp};
 
 use self::detector::{Detector, REJOINING_MIN};
@@ -94,12 +94,19 @@ impl Gossip {
         chosen
     }
 
-    pub fn rumours_for(&self, peer: NodeId, now: Duration, clock: Timestamp) -> Rumours {
+    pub fn rumours_for(
+        &self,
+        peer: NodeId,
+        now: Duration,
+        clock: Timestamp,
+        mark: Mark,
+    ) -> Rumours {
         Rumours {
             from: self.me,
             epoch: self.epoch,
             heartbeats: self.members.iter().map(|known| known.heartbeat).collect(),
             clock,
+            mark,
             has_just_started: now < self.just_started_until,
             // A joiner that this node has yet to learn of has missed nothing.
             you_are_behind: self.place_of(peer).is_some()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ringkv_env::Env;
 use ringkv_wire::KeyRef;
-use ringkv_wire::message::NodeReport;
+use ringkv_wire::status::NodeReport;
 
 use super::Shard;
 use crate::floors::Floors;

@@ -2,6 +2,7 @@
 //!
 //! A request runs from `connection` through `clients` (or `http`) to `coordinator`, which asks
 //! `replica` here and, through `peers`, on other nodes. There it arrives by `replication`.
+//! `owner` applies updates to siblings, counters and sets.
 //! `hints` and `repair` bring replicas what they missed, `stream` fills new ones, and `duties`
 //! answers the control core. `meter` times it all.
 
@@ -32,7 +33,7 @@ use ringkv_wire::message::Failure;
 use ringkv_wire::{Epoch, Slice, Timestamp, Tokens};
 
 use self::connection::FrameRoom;
-use self::coordinator::Pace;
+use self::coordinator::{Pace, Plan};
 use self::hints::Hints;
 use self::meter::Meter;
 use self::owner::Owner;
@@ -74,6 +75,8 @@ struct Shard<E: Env> {
     /// The engine's count at the last pulse.
     failed_commits: Cell<u64>,
     control: Sender<ToControl>,
+    /// What requests start and do not wait for.
+    aside: Tasks,
 }
 
 struct Limits {
@@ -154,6 +157,7 @@ impl<E: Env> ShardCore<E> {
             requests_seen: Cell::new(0),
             failed_commits: Cell::new(0),
             control: self.control.clone(),
+            aside: Tasks::default(),
         }
     }
 
@@ -212,7 +216,7 @@ impl<E: Env> ShardCore<E> {
             }
         };
 
-        for tasks in [&front, &back, shard.routes().link_tasks(), &hinting] {
+        for tasks in [&front, &back, &shard.aside, shard.routes().link_tasks(), &hinting] {
             tasks.stop();
             tasks.join().await;
         }
@@ -255,8 +259,12 @@ impl<E: Env> Shard<E> {
 
     /// The wall clock, unless the peers' clocks speak against it.
     #[inline]
-    fn trusted_time(&self) -> Result<Timestamp, Failure> {
-        self.clocks.borrow().vouch(Timestamp(self.env.wall_micros()), || self.env.now())
+    fn trusted_time(&self, plan: &Plan<E>) -> Result<Timestamp, Failure> {
+        self.clocks.borrow().vouch(
+            Timestamp(self.env.wall_micros()),
+            || self.env.now(),
+            || plan.needs_a_peer(),
+        )
     }
 
     /// Asks the control core to compare epochs with the other nodes.

@@ -8,11 +8,12 @@ use ringkv_tls::Trust;
 use ringkv_wire::frame::Head;
 use ringkv_wire::handshake::{Greeting, Hello, PREAMBLE, Purpose, Welcome, encode_opening};
 use ringkv_wire::limits::HANDSHAKE_BYTES_MAX;
-use ringkv_wire::peer::Proof;
+use ringkv_wire::peer::{Proof, Verdict};
 use ringkv_wire::{ClusterId, Credential, Member, NodeId};
 
 use super::secret::random_bytes;
 use super::{Bearer, Channel, Connection, Secret, TransportError, send_frame};
+use crate::lineage::SharedLineage;
 
 type Challenge = [u8; 16];
 
@@ -22,6 +23,7 @@ pub(crate) struct Identity {
     pub(crate) cluster: ClusterId,
     pub(crate) node: NodeId,
     pub(crate) secret: Secret,
+    pub(crate) lineage: SharedLineage,
     /// Set on a secure node, which uses TLS and asks for tokens.
     trust: Option<Trust>,
 }
@@ -29,7 +31,7 @@ pub(crate) struct Identity {
 impl Identity {
     pub(crate) fn new(cluster: ClusterId, node: NodeId, secret: &Secret, is_secure: bool) -> Self {
         let trust = is_secure.then(|| secret.authority().trust());
-        Self { cluster, node, secret: secret.clone(), trust }
+        Self { cluster, node, secret: secret.clone(), lineage: SharedLineage::default(), trust }
     }
 
     pub(crate) fn is_secure(&self) -> bool {
@@ -142,9 +144,17 @@ pub(crate) async fn dial_peer<E: Env>(
     if !intended || !identity.secret.accepts(&signed(Side::Listener), proof) {
         return Err(TransportError::WrongSecret);
     }
-    send_frame(&connection.socket, 0, &Proof(identity.secret.prove(&signed(Side::Dialler))), &[]);
-    welcomed(connection.receive(HANDSHAKE_BYTES_MAX).await?)?;
-    Ok((connection, welcome))
+    let proof = Proof {
+        signature: identity.secret.prove(&signed(Side::Dialler)),
+        from: identity.node,
+        your_mark: identity.lineage.get().mark_of(member.id),
+    };
+    send_frame(&connection.socket, 0, &proof, &[]);
+    let Verdict(verdict) = connection.receive(HANDSHAKE_BYTES_MAX).await?;
+    match identity.lineage.get().bears_out(verdict.map_err(TransportError::Refused)?) {
+        true => Ok((connection, welcome)),
+        false => Err(TransportError::OldCopy),
+    }
 }
 
 /// Greets an accepted connection, and says what it is for. After an error, whatever is queued on
@@ -153,7 +163,7 @@ pub(crate) async fn admit<E: Env>(
     env: &E,
     connection: &mut Connection<Channel<E>>,
     port: Port,
-    secret: &Secret,
+    identity: &Identity,
     welcome: Welcome,
     identify: impl FnOnce(Option<&Credential>) -> Result<Bearer, String>,
 ) -> Result<Admitted, TransportError> {
@@ -184,16 +194,20 @@ pub(crate) async fn admit<E: Env>(
         Purpose::Replication { challenge: theirs, .. } | Purpose::Control { challenge: theirs } => {
             let challenge: Challenge = random_bytes(env);
             let signed = |side| transcript(side, &welcome, [theirs, &challenge]);
-            let body = [&challenge[..], &secret.prove(&signed(Side::Listener))].concat();
+            let body = [&challenge[..], &identity.secret.prove(&signed(Side::Listener))].concat();
             connection.socket.send(|out| encode_opening(out, &greeting, &body));
 
-            let Proof(proof) = connection.receive(HANDSHAKE_BYTES_MAX).await?;
-            if !secret.accepts(&signed(Side::Dialler), &proof) {
-                let refusal = Greeting::Refused(TransportError::WrongSecret.to_string());
-                send_frame(&connection.socket, 0, &refusal, &[]);
-                return Err(TransportError::WrongSecret);
-            }
-            send_frame(&connection.socket, 0, &greeting, &[]);
+            let proof: Proof = connection.receive(HANDSHAKE_BYTES_MAX).await?;
+            let verdict = if !identity.secret.accepts(&signed(Side::Dialler), &proof.signature) {
+                Err(TransportError::WrongSecret)
+            } else if !identity.lineage.get().bears_out(proof.your_mark) {
+                Err(TransportError::OldCopy)
+            } else {
+                Ok(identity.lineage.get().mark_of(proof.from))
+            };
+            let told = verdict.as_ref().copied().map_err(ToString::to_string);
+            send_frame(&connection.socket, 0, &Verdict(told), &[]);
+            verdict?;
         }
     }
     match connection.reader.is_empty() {

@@ -1,4 +1,5 @@
-//! Frames over sockets, and the handshakes that open a connection. It calls only `Env`, `tls` and `wire`.
+//! Frames over sockets, and the handshakes that open a connection. It calls only `Env`, `tls`,
+//! `wire` and `lineage`.
 
 mod channel;
 mod handshake;
@@ -35,6 +36,8 @@ pub(crate) enum TransportError {
     Refused(String),
     #[error("the cluster secrets differ; pass the cluster.secret of a member as --secret-file")]
     WrongSecret,
+    #[error("its directory is an old copy, so it is stopping")]
+    OldCopy,
 }
 
 /// A socket with whatever has been read from it but not yet used.

@@ -7,7 +7,7 @@ use ringkv_wire::frame::{self, Decoded, HEADER_BYTES, Head};
 use ringkv_wire::handshake::{Greeting, Hello, PREAMBLE, Purpose, decode_opening, encode_opening};
 use ringkv_wire::limits::{FRAME_BYTES_MAX, VALUE_BYTES_MAX};
 use ringkv_wire::message::{Answer, FailureKind, Operation, Reply, Request, Stamping};
-use ringkv_wire::peer::{ControlRequest, Proof};
+use ringkv_wire::peer::{ControlRequest, Proof, Verdict};
 use ringkv_wire::{Epoch, RowFields, TableId};
 
 use crate::harness::{Cluster, PATIENCE};
@@ -84,7 +84,7 @@ fn a_bad_frame_closes_its_connection_alone() {
         ("corrupt length", flipped(1)),
         ("corrupt payload", flipped(HEADER_BYTES + 2)),
         ("oversized", oversized[..HEADER_BYTES].to_vec()),
-        ("another message", encoded(&Proof([0xff; 32]), &[])),
+        ("another message", encoded(&Proof { signature: [0xff; 32], ..Proof::default() }, &[])),
         ("truncated", good[..good.len() - 1].to_vec()),
     ];
     for (name, bytes) in cases {
@@ -120,10 +120,12 @@ fn the_peer_port_serves_nobody_without_the_secret() {
 
     let (mut stream, _) = greet(peer_port, Purpose::Control { challenge: [1; 16] });
     stream
-        .write_all(&[encoded(&Proof([0; 32]), &[]), encoded(&ControlRequest::Report, &[])].concat())
+        .write_all(
+            &[encoded(&Proof::default(), &[]), encoded(&ControlRequest::Report, &[])].concat(),
+        )
         .unwrap();
     let verdict = read_one(&mut stream, |bytes| frame::decode(bytes, FRAME_BYTES_MAX));
-    assert!(matches!(verdict, Greeting::Refused(why) if why.contains("secret")));
+    assert!(matches!(verdict, Verdict(Err(why)) if why.contains("secret")));
     assert_eq!(until_closed(stream), b"");
 }
 

@@ -261,3 +261,24 @@ fn a_sole_replica_checks_a_write_from_a_slow_clock_too() {
         assert_holds(fast.get("k").await, "second");
     });
 }
+
+#[test]
+fn the_first_node_up_expires_nothing_by_a_clock_that_it_has_not_checked() {
+    scenario(5, async |bed| {
+        let (nodes, client) = three_nodes(bed).await;
+        let options = WriteOptions { ttl: Some(3600 * SECOND), ..write_at(Level::All) };
+        client.put_with("session", "v", options).await.unwrap();
+        nodes.iter().for_each(Node::power_cut);
+        nodes[0].machine().set_clock_skew(365 * 86_400_000_000);
+        nodes[0].serve().await.unwrap();
+        bed.world.sleep(3 * SECOND).await;
+
+        nodes.iter().for_each(Node::start);
+        let (mut probe, key) = (bed.probe(&nodes[0]).await, row(&nodes[0], "session", b""));
+        for _ in 0..1000 {
+            let answer = probe.call(load::GET, key.view().key().bytes()).await;
+            assert!(matches!(answer, Ok(Answer::Failed(_))), "{answer:?}");
+            bed.world.sleep(MILLISECOND).await;
+        }
+    });
+}

@@ -7,21 +7,21 @@ use ringkv_wire::message::{Admin, Answer, Operation, Stamping};
 
 use crate::*;
 
-const BRIEF: &str = "brief";
+pub(crate) const BRIEF: &str = "brief";
 const ROW: (&str, &str) = (BRIEF, "k");
 /// Many times the table's grace, and long enough for a node to be found DOWN.
 const AGES: Duration = Duration::from_secs(20);
 
-fn write(level: Level) -> WriteOptions<'static> {
+pub(crate) fn write(level: Level) -> WriteOptions<'static> {
     WriteOptions { table: BRIEF, ..write_at(level) }
 }
 
-async fn create_table(client: &Client) {
+pub(crate) async fn create_table(client: &Client) {
     let spec = TableSpec { grace: SECOND, ..TableSpec::new(BRIEF) };
     client.call(Request::CreateTable(&spec)).await.unwrap();
 }
 
-async fn delete(client: &Client, level: Level) {
+pub(crate) async fn delete(client: &Client, level: Level) {
     client.call(Request::Delete { key: b"k", options: write(level) }).await.unwrap();
 }
 

@@ -7,6 +7,7 @@ use futures_lite::future::{or, zip};
 use futures_util::future::join_all;
 use ringkv_client::{GetOptions, Level};
 use ringkv_engine::Options;
+use ringkv_env::PlantedBug;
 use ringkv_sim::{Client, Node};
 
 use crate::*;
@@ -80,27 +81,47 @@ fn acknowledged_writes_survive_a_power_cut_of_every_node_whose_torn_tails_are_no
     });
 }
 
+/// Gives a crashed node and one that missed every write as the only two that are up, with the
+/// third beside them. The first has a bit flipped at each of `distances` from a value in its log.
+async fn rot_in_the_log(bed: &Testbed<'_>, number: usize, distances: &[u64]) -> (Node, Client) {
+    let ([a, b, c], client) = three_nodes_with(bed, without_hints).await;
+    // With room for all the writes in the log.
+    a.config().engine = Options::with_memory(64 << 20);
+    a.stop().await;
+    a.serve().await.unwrap();
+    c.kill();
+    fill(&client, Level::Quorum).await;
+
+    a.kill();
+    let (path, offset) = &find(&a, &value(number))[0];
+    distances.iter().for_each(|distance| a.machine().drive().flip_bit(path, offset + distance, 0));
+    b.stop().await;
+    assert_eq!(zip(a.serve(), c.serve()).await, (Ok(()), Ok(())));
+    (b, client)
+}
+
 #[test]
 fn damage_in_mid_log_is_not_taken_for_a_torn_tail() {
     scenario(5, async |bed| {
-        let ([a, b, c], client) = three_nodes_with(bed, without_hints).await;
-        // With room for all the writes in the log.
-        a.config().engine = Options::with_memory(64 << 20);
-        a.stop().await;
-        a.serve().await.unwrap();
-        c.kill();
-        fill(&client, Level::Quorum).await;
-
-        a.kill();
-        let [(path, offset)] = &find(&a, &value(50))[..] else { panic!("it is in the log alone") };
-        a.machine().drive().flip_bit(path, *offset, 0);
-        b.stop().await;
-        assert_eq!(zip(a.serve(), c.serve()).await, (Ok(()), Ok(())));
+        let (third, client) = rot_in_the_log(bed, 50, &[0, 512]).await;
         assert!(assert_none_is_wrong(&client, GetOptions::default()).await > 0);
-
-        b.serve().await.unwrap();
+        third.serve().await.unwrap();
         assert_all_hold(&client).await;
     });
+}
+
+#[test]
+fn damage_that_is_forgotten_is_caught() {
+    scenario(2, async |bed| {
+        bed.world.plant(PlantedBug::ForgetDamage);
+        let (_, client) = rot_in_the_log(bed, 50, &[0, 512]).await;
+        assert_eq!(client.get(&key(50)).await, Ok(None));
+    });
+}
+
+#[test]
+fn a_flipped_bit_in_the_last_write_before_a_crash_loses_nothing() {
+    scenario(5, async |bed| assert_all_hold(&rot_in_the_log(bed, KEYS - 1, &[0]).await.1).await);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use ringkv_wire::handshake::{Greeting, Hello, PREAMBLE, Purpose, Welcome, decode
 use ringkv_wire::limits::FRAME_BYTES_MAX;
 use ringkv_wire::peer::{
     Apply, Ballot, ControlReply, ControlRequest, Proof, Proposal, Relay, ReplicaOperation,
-    ReplicaReply, ReplicaRequest, Rumours, Scan, Stream,
+    ReplicaReply, ReplicaRequest, Rumours, Scan, Stream, Verdict,
 };
 use ringkv_wire::repair::{Chunk, Finished, RepairReply, RepairRequest, SafePoint, Scope, Summary};
 use ringkv_wire::state::{Change, State, Update};
@@ -79,9 +79,8 @@ async fn ask<H: Head>(bed: &Testbed<'_>, node: &Node, purpose: Purpose, call: &[
     let signed = [&PREAMBLE[..], &[DIALLER], ids.as_flattened(), &CHALLENGE, &body[..16]].concat();
     let secret = hex::decode(node.invitation().secret.to_hex()).unwrap();
     let mac = Hmac::<Sha256>::new_from_slice(&secret).unwrap().chain_update(signed);
-    let proof = Proof(mac.finalize().into_bytes().into());
-    let greeting = peer.call::<Greeting>(&payload(&proof, &[])).await?;
-    assert!(matches!(greeting, Greeting::Welcome(_)), "{greeting:?}");
+    let proof = Proof { signature: mac.finalize().into_bytes().into(), ..Proof::default() };
+    peer.call::<Verdict>(&payload(&proof, &[])).await?.0.unwrap();
     peer.call(call).await
 }
 
@@ -141,6 +140,7 @@ fn rumours(from: NodeId, epoch: Epoch, clock: Timestamp) -> Rumours {
         epoch,
         heartbeats: vec![5, 6],
         clock,
+        mark: Default::default(),
         has_just_started: true,
         you_are_behind: true,
     }

@@ -120,7 +120,12 @@ impl Crowd {
         for _there_and_back in 0..2 {
             pairs.retain(|&(_, to)| Some(to) != self.dead && !self.random.one_in(20));
             let say = |&(from, to): &(usize, usize)| {
-                self.nodes[from].rumours_for(NodeId(to as u64), self.now, Timestamp(0))
+                self.nodes[from].rumours_for(
+                    NodeId(to as u64),
+                    self.now,
+                    Timestamp(0),
+                    Default::default(),
+                )
             };
             for (rumours, (from, to)) in
                 Vec::from_iter(pairs.iter().map(say)).into_iter().zip(&mut pairs)

@@ -2,7 +2,7 @@
 
 use allocation_counter::measure;
 use futures_util::future::join_all;
-use ringkv_env::Socket;
+use ringkv_env::{PlantedBug, Socket};
 use ringkv_wire::message::{Answer, FailureKind, Operation, Stamping};
 
 use ringkv_wire::message::Request;
@@ -59,6 +59,16 @@ fn one_slow_replica_does_not_set_the_latency() {
 }
 
 #[test]
+fn a_write_that_waits_for_every_replica_is_caught() {
+    scenario(2, async |bed| {
+        let ([a, _, c], _) = three_nodes(bed).await;
+        bed.world.plant(PlantedBug::WaitForEveryReplica);
+        bed.world.network().set_delay(c.machine(), a.machine(), 2 * LATENCY_MAX..=2 * LATENCY_MAX);
+        assert!(worst_latency(bed, &a).await >= LATENCY_MAX);
+    });
+}
+
+#[test]
 fn a_stalled_disk_does_not_hold_up_what_its_node_coordinates() {
     scenario(8, async |bed| {
         let ([a, ..], _) = three_nodes(bed).await;
@@ -107,9 +117,9 @@ fn a_client_does_not_wait_for_a_coordinator_that_is_cut_off_from_its_peers() {
     assert_reached(hedged);
 }
 
-/// Asserts that the heap of the whole world, drives included, grows by far less than what `load`
-/// offers to one node, and that the cluster serves at ALL afterwards.
-fn assert_bounded(load: impl AsyncFn(&Testbed<'_>, [Node; 3]) -> usize + Sync) {
+/// Whether the heap of the whole world, drives included, grows by far less than what `load` offers
+/// to one node. The cluster must serve at ALL afterwards.
+fn is_bounded(load: impl AsyncFn(&Testbed<'_>, [Node; 3]) -> usize + Sync) -> Vec<bool> {
     const GROWTH_BYTES_MAX: u64 = 24 * MIB as u64;
     let few_hints = |config: &mut Config| config.hint_quota_bytes = 2 * MIB as u64;
     for_seeds(2, |seed| {
@@ -119,29 +129,45 @@ fn assert_bounded(load: impl AsyncFn(&Testbed<'_>, [Node; 3]) -> usize + Sync) {
         let mut offered_bytes = 0;
         let growth = measure(|| offered_bytes = world.block_on(load(&bed, nodes))).bytes_max;
         println!("{offered_bytes} bytes were offered, and the heap grew by {growth}");
-        assert!(growth < GROWTH_BYTES_MAX && offered_bytes as u64 > 4 * GROWTH_BYTES_MAX);
+        assert!(offered_bytes as u64 > 4 * GROWTH_BYTES_MAX);
         world.block_on(async {
             bed.heal().await;
             client.put_with("k", "after", write_at(Level::All)).await.unwrap();
             assert_holds(client.get_with("k", read_at(Level::All)).await, "after");
         });
-    });
+        growth < GROWTH_BYTES_MAX
+    })
+}
+
+fn assert_bounded(load: impl AsyncFn(&Testbed<'_>, [Node; 3]) -> usize + Sync) {
+    assert!(!is_bounded(load).contains(&false));
+}
+
+async fn write_past_a_frozen_replica(bed: &Testbed<'_>, [a, _, c]: [Node; 3]) -> usize {
+    let (mut probe, value) = (bed.probe(&a).await, vec![7; MIB / 16]);
+    let puts = 1600;
+    for number in 0..puts {
+        if number == 1 {
+            c.machine().freeze();
+        }
+        let answer = probe.call(PUT, row(&a, "k", &value).view().bytes()).await;
+        assert_eq!(answer, Ok(Answer::Done));
+    }
+    puts * value.len()
 }
 
 #[test]
 fn queues_stay_bounded_behind_a_frozen_replica() {
-    assert_bounded(async |bed, [a, _, c]| {
-        let (mut probe, value) = (bed.probe(&a).await, vec![7; MIB / 16]);
-        let puts = 1600;
-        for number in 0..puts {
-            if number == 1 {
-                c.machine().freeze();
-            }
-            let answer = probe.call(PUT, row(&a, "k", &value).view().bytes()).await;
-            assert_eq!(answer, Ok(Answer::Done));
-        }
-        puts * value.len()
+    assert_bounded(write_past_a_frozen_replica);
+}
+
+#[test]
+fn a_queue_with_no_bound_is_caught() {
+    let verdicts = is_bounded(async |bed, nodes| {
+        bed.world.plant(PlantedBug::UnboundedPeerQueue);
+        write_past_a_frozen_replica(bed, nodes).await
     });
+    assert!(!verdicts.contains(&true));
 }
 
 #[test]

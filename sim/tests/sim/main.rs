@@ -1,6 +1,7 @@
 //! The cluster's promises, held against the real server and client in virtual time.
 
 mod consistency;
+mod copies;
 mod crdts;
 mod datacenters;
 mod deletes;
@@ -20,6 +21,7 @@ mod racks;
 mod random_faults;
 mod removals;
 mod scans;
+mod security;
 
 use std::time::Duration;
 

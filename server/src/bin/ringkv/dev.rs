@@ -53,7 +53,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let listed = nodes.iter().map(|node| format!("{} (pid {})", node.address, node.process.id()));
     writeln!(std::io::stdout(), "ready {}", listed.collect::<Vec<_>>().join(", "))?;
 
-    while signals.forever().next() == Some(SIGCHLD) {
+    // One may have ended while the others started.
+    loop {
         nodes.retain_mut(|node| {
             let ended = node.process.try_wait().ok().flatten();
             ended
@@ -61,6 +62,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
                 .is_none()
         });
         ensure!(!nodes.is_empty(), "every node has ended");
+        if signals.forever().next() != Some(SIGCHLD) {
+            break;
+        }
     }
     nodes.iter_mut().for_each(Node::ask_to_stop);
     Ok(())

@@ -35,6 +35,9 @@ pub(crate) struct Settings {
     /// With --join: take the place of this dead member, named by its address or id
     #[arg(long, value_name = "NODE")]
     replace: Option<String>,
+    /// Serve although the directory is an old copy. Writes may be lost, and deleted rows return
+    #[arg(long)]
+    accept_old_copy: bool,
     /// Threads that hold data [default: the usable CPUs less one, at least one]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=i64::from(SHARDS_MAX)))]
     shards: Option<u16>,
@@ -136,7 +139,9 @@ impl Settings {
     /// Fills what the flags left out from a TOML file, whose keys are the flags' names.
     pub(crate) fn or_file(self, path: &Path) -> Result<Self> {
         let file = Self::read(path).with_context(|| format!("config file {}", path.display()))?;
+        ensure!(!file.accept_old_copy, "--accept-old-copy is for one start, and not for a file");
         Ok(Self {
+            accept_old_copy: self.accept_old_copy,
             dir: self.dir.or(file.dir),
             listen: self.listen.or(file.listen),
             join: self.join.or(file.join),
@@ -233,6 +238,7 @@ impl Settings {
         if !config.dir.join(ringkv_server::STATE_FILE).exists() {
             config.join = self.join()?;
         }
+        config.accepts_old_copy = self.accept_old_copy;
         config.listen = Listen {
             client: self.listen,
             peer: self.peer_listen,

@@ -4,8 +4,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ringkv_env::Env;
-use ringkv_wire::message::{Failure, MoveProgress, NodeReport};
+use ringkv_wire::message::Failure;
 use ringkv_wire::peer::Share;
+use ringkv_wire::status::{MoveProgress, NodeReport};
 use ringkv_wire::{Move, Tokens};
 
 use crate::control::Control;

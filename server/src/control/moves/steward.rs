@@ -7,8 +7,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ringkv_env::Env;
-use ringkv_wire::message::Health;
 use ringkv_wire::peer::{ControlReply, ControlRequest, Share};
+use ringkv_wire::status::Health;
 use ringkv_wire::{Level, Move, NodeId, Order};
 
 use crate::control::Control;

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringkv_env::Env;
-use ringkv_wire::message::{Failure, RepairTally};
+use ringkv_wire::message::Failure;
+use ringkv_wire::status::RepairTally;
 use ringkv_wire::{Level, Tokens};
 
 use crate::control::Control;

@@ -16,7 +16,7 @@ use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use ringkv_env::Budget;
-use ringkv_wire::message::{NodeReport, RepairTally};
+use ringkv_wire::status::{NodeReport, RepairTally};
 
 use crate::{Config, DailyWindow};
 

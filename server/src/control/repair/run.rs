@@ -4,9 +4,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ringkv_env::{Env, PlantedBug};
-use ringkv_wire::message::RepairTally;
 use ringkv_wire::peer::ControlRequest;
 use ringkv_wire::repair::{Finished, SafePoint};
+use ringkv_wire::status::RepairTally;
 use ringkv_wire::{Replicas, Timestamp, Tokens, UnitId};
 
 use super::purge::RAISE_TIMEOUT;

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ringkv_env::Env;
-use ringkv_wire::message::Health;
 use ringkv_wire::peer::{ControlReply, ControlRequest};
+use ringkv_wire::status::Health;
 use ringkv_wire::{Epoch, NodeId, Timestamp, UnitId};
 
 use crate::control::Control;

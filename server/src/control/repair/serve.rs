@@ -4,17 +4,15 @@ use std::collections::BTreeMap;
 
 use ringkv_env::Env;
 use ringkv_wire::message::Failure;
-use ringkv_wire::repair::{RepairReply, RepairRequest, Scope, Summary};
+use ringkv_wire::repair::{FETCH_BYTES_MAX, ROWS_MAX, RepairReply, RepairRequest, Scope, Summary};
 use ringkv_wire::{KeyRef, Slice, Span, Tokens};
 
 use crate::control::Control;
 use crate::error::invalid;
 use crate::mail::Duty;
 
-/// No further shard is asked once an answer has this many rows, chunks or bytes.
-const ROWS_MAX: u64 = 32 << 10;
+/// No further shard is asked once an answer has this many chunks.
 const CHUNKS_MAX: usize = 256;
-const FETCH_BYTES_MAX: usize = 2 << 20;
 
 impl<E: Env> Control<E> {
     pub(in crate::control) async fn serve_repair(

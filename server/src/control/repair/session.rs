@@ -11,12 +11,12 @@ use std::time::Duration;
 use futures_lite::future::or;
 use futures_util::future::join_all;
 use ringkv_env::Env;
-use ringkv_wire::message::{Health, RepairTally};
 use ringkv_wire::peer::{ControlReply, ControlRequest};
 use ringkv_wire::repair::{
     Chunk, RepairReply, RepairRequest, SafePoint, Scope, Summary, TOP_LEVEL,
 };
 use ringkv_wire::state::State;
+use ringkv_wire::status::{Health, RepairTally};
 use ringkv_wire::{Conflicts, KeyRef, Row, Span, Timestamp, Tokens};
 
 use super::compare::{differing_rows, differing_spans};

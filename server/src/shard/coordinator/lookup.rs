@@ -112,13 +112,14 @@ impl<E: Env> Shard<E> {
         let held = self.read(&plan, key, &plan.needed, deadline).await?;
         let (stamp, newest) =
             (entry.view().timestamp(), held.as_ref().map(|row| row.view().timestamp()));
-        let found = self.if_live(held)?.filter(|row| row.view().terms().any(|term| term == wanted));
+        let found =
+            self.if_live(&plan, held)?.filter(|row| row.view().terms().any(|term| term == wanted));
         if found.is_none()
             && (newest > Some(stamp) || stamp < self.open_from(key.table()))
             && let Ok(permit) = self.reserve(4 * REQUEST_BYTES)
         {
             let (this, entry) = (self.clone(), entry.view().to_row());
-            self.env.spawn(Class::Foreground, async move {
+            self.aside.spawn_stoppable(&self.env, Class::Foreground, async move {
                 _ = this.retire_if_stale(&entry).await;
                 drop(permit);
             });

@@ -2,7 +2,8 @@
 //!
 //! `read`, `scan`, `lookup`, `write` and `update` hold the protocols, over two ways to call
 //! replicas: `gather` asks as few as it can, and `store` tells them all. `plan` says which they are,
-//! and `quorum` which are enough.
+//! `quorum` which are enough, and `round` makes the calls. `restore` takes rows from a backup, and
+//! `sweep` mends indexes. Only it, `get_at_once` and `write_at_once` read this shard's engine directly.
 
 mod gather;
 mod lookup;

@@ -61,6 +61,10 @@ impl<E: Env> Plan<E> {
         (1 << self.replicas.len()) - 1
     }
 
+    pub(in crate::shard) fn needs_a_peer(&self) -> bool {
+        !self.needed.is_met(self.routes.me.map_or(0, |me| self.seat(me)))
+    }
+
     pub(super) fn members_in(&self, seats: Seats) -> impl Iterator<Item = MemberIndex> {
         self.replicas.iter().enumerate().filter(move |(at, _)| seats >> at & 1 == 1).map(|it| *it.1)
     }
@@ -129,6 +133,7 @@ impl<E: Env> Shard<E> {
         key: KeyRef<'_>,
         source: Source,
     ) -> Result<Plan<E>, Failure> {
+        self.note_request();
         key.verify_token()?;
         if key.table().is_index() {
             return Err(invalid("an index is read by lookups, and written with its rows"));
@@ -149,7 +154,6 @@ impl<E: Env> Shard<E> {
         slice: Slice,
         source: Source,
     ) -> Result<Plan<E>, Failure> {
-        self.note_request();
         let routes = self.routes.borrow();
         let view = &routes.view;
         let table = view.cluster.table(id).ok_or_else(|| {

@@ -9,9 +9,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ringkv_env::{Env, PlantedBug};
-use ringkv_wire::message::{Failure, FailureKind, Health};
+use ringkv_wire::message::{Failure, FailureKind};
 use ringkv_wire::peer::ReplicaOperation::{Digest, Read};
 use ringkv_wire::state::State;
+use ringkv_wire::status::Health;
 use ringkv_wire::{Conflicts, KeyRef, Kind, Replicas, Row, Timestamp};
 
 use super::Plan;
@@ -86,7 +87,7 @@ impl<E: Env> Shard<E> {
         }
         self.may_serve(plan.cluster().placement_epoch, key).ok()?;
         self.engine.get_cached(key, |held| {
-            let now = self.time_to_judge(held.is_some_and(expires)).ok()?;
+            let now = self.time_to_judge(plan, held.is_some_and(expires)).ok()?;
             let live = held.filter(|row| row.view().is_live(now));
             (timestamp_of(held) >= at_least).then(|| answer(live))
         })?
@@ -113,7 +114,7 @@ impl<E: Env> Shard<E> {
                 let may_be_purged =
                     || needed.is_majority() && at_least < self.open_from(key.table());
                 if timestamp_of(held.as_ref()) >= at_least || held.is_none() && may_be_purged() {
-                    return self.if_live(held);
+                    return self.if_live(plan, held);
                 }
                 wider = Some(needed.one_more().ok_or_else(|| {
                     unavailable(format!(
@@ -127,17 +128,17 @@ impl<E: Env> Shard<E> {
 
     /// A row that never expires is served whatever the state of the clock.
     #[inline]
-    fn time_to_judge(&self, expires: bool) -> Result<Timestamp, Failure> {
-        if expires { self.trusted_time() } else { Ok(Timestamp(1)) }
+    fn time_to_judge(&self, plan: &Plan<E>, expires: bool) -> Result<Timestamp, Failure> {
+        if expires { self.trusted_time(plan) } else { Ok(Timestamp(1)) }
     }
 
     /// What a reader may see of it.
     #[inline]
-    pub(super) fn if_live(&self, row: Option<Row>) -> Result<Option<Row>, Failure> {
+    pub(super) fn if_live(&self, plan: &Plan<E>, row: Option<Row>) -> Result<Option<Row>, Failure> {
         let Some(row) = row else { return Ok(None) };
         let siblings = (row.view().kind() == Kind::Siblings).then(|| State::of(&row)).flatten();
         let siblings = siblings.filter(|state| state.items().any(|item| item.expiry.is_some()));
-        let now = self.time_to_judge(siblings.is_some() || expires(&row))?;
+        let now = self.time_to_judge(plan, siblings.is_some() || expires(&row))?;
         if !row.view().is_live(now) {
             return Ok(None);
         }

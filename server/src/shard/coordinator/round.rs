@@ -97,7 +97,7 @@ impl<'a, E: Env> Round<'a, E> {
                 self.is_update = operation == ReplicaOperation::Apply;
                 let (caller, this) = (self.caller(member, operation), shard.clone());
                 let reading = async move { caller.answer(this.finish_replica(work).await) };
-                shard.env.spawn(Class::Foreground, reading);
+                shard.aside.spawn_stoppable(&shard.env, Class::Foreground, reading);
             }
         }
     }

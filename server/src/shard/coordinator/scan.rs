@@ -12,7 +12,7 @@ use ringkv_env::Env;
 use ringkv_wire::limits::{PAGE_BYTES, PAGE_ROWS_MAX};
 use ringkv_wire::message::{Failure, Query, Target};
 use ringkv_wire::peer::{Page, ReplicaOperation, Scan};
-use ringkv_wire::{Conflicts, Cut, KeyRef, Replicas, Row, Span, encode_key, frame, key_at};
+use ringkv_wire::{Cut, KeyRef, Replicas, Row, Span, encode_key, frame, key_at};
 
 use super::gather::Questions;
 use super::{Plan, ROWS_AT_ONCE, Source};
@@ -71,18 +71,15 @@ impl<E: Env> Shard<E> {
         source: Source,
         deadline: Duration,
     ) -> Result<Page, Failure> {
-        let attempt = async |plan: &Plan<E>| {
-            self.answer_query(plan.conflicts, key, query, source, deadline).await
-        };
+        let attempt = async |plan: &Plan<E>| self.answer_query(plan, key, query, deadline).await;
         self.across_moves(&self.plan(key, source)?, deadline, attempt).await
     }
 
     async fn answer_query(
         self: &Rc<Self>,
-        conflicts: Conflicts,
+        plan: &Plan<E>,
         key: KeyRef<'_>,
         query: &Query,
-        source: Source,
         deadline: Duration,
     ) -> Result<Page, Failure> {
         if query.limit == 0 {
@@ -93,9 +90,9 @@ impl<E: Env> Shard<E> {
         let (table, cursor) = (key.table(), query.cursor.clone());
         let (span, reverse) = match &query.target {
             Target::Term { name, term } => {
-                conflicts.require_indexes().map_err(invalid)?;
+                plan.conflicts.require_indexes().map_err(invalid)?;
                 return self
-                    .lookup(table, (name.as_bytes(), term), cursor, filling, source, deadline)
+                    .lookup(table, (name.as_bytes(), term), cursor, filling, plan.source, deadline)
                     .await;
             }
             &Target::Tokens(tokens) => (tokens.into(), false),
@@ -118,27 +115,27 @@ impl<E: Env> Shard<E> {
             }
         };
         let Some(span) = span.rest(cursor, reverse) else { return Ok(Page::default()) };
-        self.scan(Scan { table, span, reverse, rows_max: 0 }, filling, source, deadline).await
+        self.scan(plan, Scan { table, span, reverse, rows_max: 0 }, filling, deadline).await
     }
 
     async fn scan(
         self: &Rc<Self>,
+        plan: &Plan<E>,
         mut scan: Scan,
         mut filling: Filling,
-        source: Source,
         deadline: Duration,
     ) -> Result<Page, Failure> {
         let mut cursor = None;
         for round in 0..ROUNDS_MAX {
             scan.rows_max = filling.rows_to_ask(round == 0);
-            let page = self.read_page(&scan, source, deadline).await?;
+            let page = self.read_page(&scan, plan.source, deadline).await?;
             cursor = page.reached;
             for row in page.rows {
                 if filling.room() == 0 {
                     let before = Cut::past(row.view().key(), !scan.reverse);
                     return Ok(filling.finish(Some(before)));
                 }
-                filling.push(self.if_live(Some(row))?);
+                filling.push(self.if_live(plan, Some(row))?);
             }
             match cursor.clone().and_then(|cut| scan.span.clone().rest(Some(cut), scan.reverse)) {
                 None => return Ok(filling.finish(None)),

@@ -8,9 +8,10 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use ringkv_env::Env;
-use ringkv_wire::message::{Answer, Failure, FailureKind, Health};
+use ringkv_env::{Env, PlantedBug};
+use ringkv_wire::message::{Answer, Failure, FailureKind};
 use ringkv_wire::peer::ReplicaOperation;
+use ringkv_wire::status::Health;
 use ringkv_wire::{Ownership, Replicas, Row};
 
 use super::Plan;
@@ -129,7 +130,8 @@ impl<E: Env> Shard<E> {
         let mut tally = self.send_out(&mut round, plan, row, operation, holders);
 
         let patience = PATIENCE + PATIENCE_PER_BYTE * row.view().bytes().len() as u32;
-        while needed.lacking(tally.stored) > tally.held {
+        let is_greedy = self.env.has_bug(PlantedBug::WaitForEveryReplica);
+        while needed.lacking(tally.stored) > tally.held || is_greedy && round.unanswered() > 0 {
             let lacking = needed.lacking(tally.stored | tally.likely);
             if let short @ 1.. = lacking.saturating_sub(tally.held + tally.holds_likely) {
                 let direct = std::mem::take(&mut tally.relayed) & !tally.stored;

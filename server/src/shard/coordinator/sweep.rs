@@ -76,7 +76,8 @@ impl<E: Env> Shard<E> {
 
     async fn sweep_key(self: &Rc<Self>, key: &[u8]) -> Result<(), Failure> {
         let key = KeyRef::parse_prefix(key)?;
-        let Some(row) = self.if_live(self.read_here(key).await?)? else { return Ok(()) };
+        let plan = self.plan_of(key, QUORUM)?;
+        let Some(row) = self.if_live(&plan, self.read_here(key).await?)? else { return Ok(()) };
         if key.table().is_index() {
             return self.retire_if_stale(&row).await;
         }
@@ -110,7 +111,8 @@ impl<E: Env> Shard<E> {
         };
         let held = self.read_at_quorum(key).await?;
         let is_newer = held.as_ref().is_some_and(|row| row.view().timestamp() > stamp);
-        let is_match = self.if_live(held)?.is_some_and(|row| is_entry_of(entry.key(), row.view()));
+        let live = self.if_live(&self.plan_of(key, QUORUM)?, held)?;
+        let is_match = live.is_some_and(|row| is_entry_of(entry.key(), row.view()));
         if !is_match && (is_newer || is_final) {
             self.store_entry(&Row::tombstone(entry.key(), stamp)).await?;
         }

@@ -34,10 +34,12 @@ impl<E: Env> Shard<E> {
         let (kind, key) =
             (update.vet(row.view(), plan.conflicts).map_err(invalid)?, row.view().key());
         // Its expiry went by the client's clock.
-        if let Some(node_time) = self.clock_objection(row.view().timestamp(), Stamping::Fresh)? {
+        if let Some(node_time) =
+            self.clock_objection(plan, row.view().timestamp(), Stamping::Fresh)?
+        {
             return Ok(Answer::ClockSkew { node_time });
         }
-        let row = row.clone().restamped(self.trusted_time()?, row.view().expiry());
+        let row = row.clone().restamped(self.trusted_time(plan)?, row.view().expiry());
         self.across_moves(plan, deadline, async |plan| {
             let read = self.read_for_update(plan, row.view(), update, kind, deadline).await?;
             let read = read.map(|read| read.into_bytes().into()).unwrap_or_default();

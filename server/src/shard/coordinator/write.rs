@@ -46,7 +46,7 @@ impl<E: Env> Shard<E> {
             && matches!(row.kind(), Kind::Value | Kind::Tombstone)
             && !row.has_terms();
         let passes = is_plain
-            && matches!(self.clock_objection(row.timestamp(), stamping), Ok(None))
+            && matches!(self.clock_objection(plan, row.timestamp(), stamping), Ok(None))
             && self.may_serve(plan.cluster().placement_epoch, row.key()).is_ok()
             && self.engine.is_below(row.key(), row.timestamp());
         match passes.then(|| self.start_write(ReplicaOperation::Write, row)) {
@@ -89,7 +89,7 @@ impl<E: Env> Shard<E> {
         if row.kind() == Kind::Batch && stamping == Stamping::Caller {
             return Err(invalid("a batch takes no timestamp, since some of its rows might lose"));
         }
-        if let Some(node_time) = self.clock_objection(row.timestamp(), stamping)? {
+        if let Some(node_time) = self.clock_objection(plan, row.timestamp(), stamping)? {
             return Ok(Answer::ClockSkew { node_time });
         }
 
@@ -162,6 +162,7 @@ impl<E: Env> Shard<E> {
     /// This node's time, if the library must correct its clock by it.
     pub(super) fn clock_objection(
         &self,
+        plan: &Plan<E>,
         timestamp: Timestamp,
         stamping: Stamping,
     ) -> Result<Option<Timestamp>, Failure> {
@@ -170,7 +171,7 @@ impl<E: Env> Shard<E> {
         } else if stamping == Stamping::Raised {
             return Ok(None);
         }
-        let (now, tolerance) = (self.trusted_time()?.0, self.clocks.borrow().tolerance);
+        let (now, tolerance) = (self.trusted_time(plan)?.0, self.clocks.borrow().tolerance);
         let too_far = Duration::from_micros(timestamp.0.abs_diff(now)) > tolerance;
         match stamping {
             _ if !too_far => Ok(None),

@@ -10,8 +10,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ringkv_env::{BLOCK_BYTES, Env, File};
-use ringkv_wire::message::{FailureKind, Health};
+use ringkv_wire::message::FailureKind;
 use ringkv_wire::peer::{ReplicaOperation, ReplicaRequest};
+use ringkv_wire::status::Health;
 use ringkv_wire::{Replicas, Row, RowRef};
 
 use super::Queue;

@@ -6,7 +6,8 @@ use std::time::Duration;
 use hyper::StatusCode;
 use ringkv_env::Env;
 use ringkv_wire::Histogram;
-use ringkv_wire::message::{Admin, Answer, Health};
+use ringkv_wire::message::{Admin, Answer};
+use ringkv_wire::status::Health;
 use ringkv_wire::vitals::{RequestKind, ShardVitals, Stage, Vitals};
 
 use super::problem::Problem;

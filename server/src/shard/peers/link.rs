@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use futures_lite::future::or;
-use ringkv_env::{Core, Signal, Socket};
+use ringkv_env::{Core, PlantedBug, Signal, Socket};
 use ringkv_wire::Histogram;
 use ringkv_wire::frame::FrameError;
 use ringkv_wire::limits::FRAME_BYTES_MAX;
@@ -52,7 +52,8 @@ impl<S: Socket> Link<S> {
         bytes_max: usize,
     ) {
         let mut calls = self.calls.borrow_mut();
-        if calls.len() >= CALLS_MAX || self.socket.unsent_bytes() > bytes_max {
+        let is_full = calls.len() >= CALLS_MAX || self.socket.unsent_bytes() > bytes_max;
+        if is_full && !core.has_bug(PlantedBug::UnboundedPeerQueue) {
             return caller.answer(overloaded("requests are waiting for a peer"));
         }
         let key = calls.insert(caller);

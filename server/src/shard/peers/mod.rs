@@ -1,6 +1,6 @@
 //! This shard's way to every other shard in the cluster, its own node's included.
 //!
-//! It owns the links and their tasks, and calls only `transport`.
+//! It owns the links and their tasks, calls `transport`, and answers through `outcome`.
 
 mod link;
 mod peer;
@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use ringkv_env::{Env, Tasks};
-use ringkv_wire::message::Health;
+use ringkv_wire::status::Health;
 use ringkv_wire::vitals::PeerVitals;
 use ringkv_wire::{Name, NodeId};
 

@@ -6,8 +6,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ringkv_env::{Class, Env};
-use ringkv_wire::message::{Failure, Health};
+use ringkv_wire::message::Failure;
 use ringkv_wire::peer::ReplicaRequest;
+use ringkv_wire::status::Health;
 use ringkv_wire::{Histogram, Member, Slice};
 
 use super::Dialler;

@@ -4,7 +4,7 @@ mod page;
 
 use ringkv_env::{Env, PlantedBug};
 use ringkv_wire::message::Failure;
-use ringkv_wire::repair::{RepairReply, RepairRequest, Scope, Summary};
+use ringkv_wire::repair::{FETCH_BYTES_MAX, RepairReply, RepairRequest, Scope, Summary};
 use ringkv_wire::{Cut, KeyRef, RowRef, Span, TableId, Timestamp};
 
 use self::page::Page;
@@ -13,8 +13,6 @@ use super::throttle::Throttle;
 use crate::error::{changed, declined, invalid};
 
 const ROWS_PER_LOOK_AT_CLOCK: u64 = 64;
-/// Of rows that are fetched at once. They may have grown since the leader saw their sizes.
-const FETCH_BYTES_MAX: usize = 2 << 20;
 /// One log record.
 const STORE_BYTES: usize = 64 << 10;
 

@@ -3,11 +3,10 @@
 use std::ops::ControlFlow;
 
 use ringkv_engine::Scanned;
-use ringkv_wire::repair::{Chunk, Summary, level_of};
+use ringkv_wire::repair::{Chunk, ROWS_MAX, Summary, level_of};
 use ringkv_wire::{Cut, Span, Timestamp, Tokens};
 
-/// Past either of these a page ends with its current chunk, where other replicas can end too.
-const ROWS_MAX: u64 = 32 << 10;
+/// Past this too a page ends with its current chunk.
 const CHUNKS_BYTES_MAX: usize = 128 << 10;
 /// Here it ends at once. Rows that do not count are visits too.
 const VISITS_MAX: u64 = 128 << 10;

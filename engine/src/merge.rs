@@ -47,7 +47,7 @@ impl<'a, E: Host> Merge<'a, E> {
     }
 
     /// The runs' tables must be in the current version.
-    pub(super) async fn over(
+    pub(crate) async fn over(
         shard: &'a Shard<E>,
         runs: impl Iterator<Item = &Run>,
         start: Start,
@@ -79,12 +79,12 @@ impl<'a, E: Host> Merge<'a, E> {
     }
 
     /// Whether its runs hold other versions of the current key.
-    pub(super) fn hides_others(&self) -> bool {
+    pub(crate) fn hides_others(&self) -> bool {
         self.current.len() > 1
     }
 
     /// The file of a pointer that [`Merge::entry`] gave.
-    pub(super) fn file_of(&self, pointer: &Pointer) -> &Rc<StoredFile> {
+    pub(crate) fn file_of(&self, pointer: &Pointer) -> &Rc<StoredFile> {
         &self.values[&pointer.file]
     }
 
@@ -181,7 +181,7 @@ impl<'a, E: Host> Merge<'a, E> {
 }
 
 /// A merge of the whole shard that may take long.
-pub(super) struct Sweep<'a, E: Host> {
+pub(crate) struct Sweep<'a, E: Host> {
     pub merge: Merge<'a, E>,
     start: Start,
     keys: usize,
@@ -189,12 +189,12 @@ pub(super) struct Sweep<'a, E: Host> {
 }
 
 impl<'a, E: Host> Sweep<'a, E> {
-    pub(super) async fn open(shard: &'a Shard<E>, start: Start) -> Result<Self, Error> {
+    pub(crate) async fn open(shard: &'a Shard<E>, start: Start) -> Result<Self, Error> {
         let merge = Merge::open(shard, |_| true, start.clone()).await?;
         Ok(Self { merge, start, keys: 0, deadline: shard.env.now() + SWEEP_STEP_TIME_MAX })
     }
 
-    pub(super) async fn advance(&mut self) -> Result<bool, Error> {
+    pub(crate) async fn advance(&mut self) -> Result<bool, Error> {
         let shard = self.merge.shard;
         let is_late = self.keys % KEYS_PER_CLOCK_READ == 1 && shard.env.now() >= self.deadline;
         if is_late || self.keys > SWEEP_STEP_KEYS_MAX.min(shard.options.table_bytes / 64) {
