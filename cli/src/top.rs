@@ -19,6 +19,7 @@ const LOOK_TIMEOUT: Duration = Duration::from_secs(2);
 const HOT_KEYS_SHOWN: usize = 5;
 /// A key with less of its shard's requests may be there by chance.
 const HOT_SHARE_MIN: f64 = 0.01;
+const HOT_RATE_MIN: f64 = 2.0;
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(Debug, clap::Args)]
@@ -114,7 +115,7 @@ impl View {
                     shard
                         .hot_keys
                         .iter()
-                        .filter(|it| it.share() >= HOT_SHARE_MIN)
+                        .filter(|it| it.share() >= HOT_SHARE_MIN && it.rate() >= HOT_RATE_MIN)
                         .map(|it| (address, it.clone())),
                 );
             }

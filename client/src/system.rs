@@ -35,6 +35,9 @@ pub fn resolve(addresses: &str) -> Result<Vec<SocketAddr>, Error> {
     if addresses.contains("rkv_") {
         return Err(Error::invalid("the address holds a token; give the two separately"));
     }
+    if addresses.contains("://") {
+        return Err(Error::invalid("an address is HOST:PORT, with no http:// or other scheme"));
+    }
     let mut seeds = Vec::new();
     let mut failure = None;
     for address in addresses.split(',').map(str::trim) {
@@ -61,4 +64,13 @@ pub fn resolve(addresses: &str) -> Result<Vec<SocketAddr>, Error> {
 pub fn config(addresses: &str, options: ConnectOptions) -> Result<Config, Error> {
     let ConnectOptions { datacenter, credentials } = options;
     Ok(Config { datacenter, credentials, ..Config::new(resolve(addresses)?, fastrand::u64(..)) })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_token_given_as_an_address_is_not_repeated_in_the_error() {
+        let error = super::resolve("rkv_admin_c0ffee@127.0.0.1").unwrap_err().to_string();
+        assert!(error.contains("token") && !error.contains("c0ffee"), "{error}");
+    }
 }

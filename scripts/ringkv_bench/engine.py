@@ -141,7 +141,8 @@ def method(site: Site) -> list[str]:
         "process to the first value served over HTTP.",
         "Reads start once the node's own compactions have ended; none is forced before them. Disk "
         "reads are the node's counter, over a run that follows one like it. The figure per "
-        "uncached get is an upper bound: it assumes that the whole budget is caching values.",
+        "uncached get is an upper bound: it assumes that the whole budget is caching values, "
+        "and so is too high at a smaller `--scale`.",
         f"Overwrites run closed-loop at 4x64 for {OVERWRITE_SECONDS} s in a full run. Write "
         "amplification is the process's `write_bytes`, until it is quiet again, over the bytes of "
         "the values written. Disk use is then the blocks of its whole directory, over the bytes "

@@ -38,12 +38,7 @@ def total(node: Ringkv, *path: str) -> int:
 
 def wait_for(node: Ringkv, condition: Callable[[], bool]) -> None:
     """Looks seldom, since each look starts a process."""
-
-    def holds() -> bool:
-        time.sleep(0.25)
-        return condition()
-
-    node.wait_until(holds)
+    node.wait_until(condition, pause_seconds=0.25)
 
 
 def detect(site: Site, report: Report) -> None:

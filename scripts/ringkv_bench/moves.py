@@ -31,11 +31,7 @@ def figures_of(node: Ringkv) -> dict[str, Any]:
 
 
 def wait_released(node: Ringkv) -> None:
-    def is_done() -> bool:
-        time.sleep(0.5)
-        return not any(seen.get("is_releasing") for seen in node.nodes())
-
-    node.wait_until(is_done)
+    node.wait_until(lambda: not any(seen.get("is_releasing") for seen in node.nodes()), 0.5)
 
 
 class Tour:

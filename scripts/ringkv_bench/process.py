@@ -84,13 +84,13 @@ class Server:
             self.kill()
             raise
 
-    def wait_until(self, condition: Callable[[], bool]) -> None:
+    def wait_until(self, condition: Callable[[], bool], pause_seconds: float = 0.01) -> None:
         deadline = time.monotonic() + START_SECONDS_MAX
         while not condition():
             self.require_alive()
             if time.monotonic() > deadline:
                 raise self.failure(f"did not serve within {START_SECONDS_MAX} s")
-            time.sleep(0.01)
+            time.sleep(pause_seconds)
 
     def require_alive(self) -> None:
         if self.child.poll() is not None:

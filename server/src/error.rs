@@ -31,7 +31,7 @@ pub enum NodeError {
     )]
     Removed,
     #[error(
-        "this directory is an old copy: its peers know a later state of this node, so it may lack writes and deletes that were acknowledged. Put back the newest directory, or empty this one and start with --join and --replace. If the whole cluster is to run from copies, start once with --accept-old-copy"
+        "this directory is an old copy: its peers know a later state of this node, so it may lack writes and deletes that were acknowledged. Put back the newest directory, or empty this one and start with --join and --replace. If this is the newest and a copy has run since, or the whole cluster is to run from copies, start once with --accept-old-copy"
     )]
     OldCopy,
     #[error("this node's join was aborted; start it again to join anew")]

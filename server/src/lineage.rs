@@ -23,6 +23,9 @@ pub(crate) struct Lineage {
     forgotten: u64,
     peers: BTreeMap<NodeId, Mark>,
     pub(crate) is_old_copy: bool,
+    /// A peer has started anew, which must not be forgotten in a crash.
+    #[serde(skip)]
+    pub(crate) has_news: bool,
 }
 
 /// All cores take part in handshakes. No request waits for the lock.
@@ -55,7 +58,7 @@ impl Lineage {
 
     pub(crate) fn hear(&mut self, peer: NodeId, mark: Mark) {
         if mark.count > self.mark_of(peer).count {
-            self.peers.insert(peer, mark);
+            self.has_news |= self.peers.insert(peer, mark).is_none_or(|last| last.run != mark.run);
         }
     }
 
@@ -70,9 +73,11 @@ impl Lineage {
         !self.is_old_copy
     }
 
-    /// Makes this copy the node's true directory, whatever any peer has heard.
-    pub(crate) fn overrule(&mut self) {
-        self.forgotten = self.mark().count.max(self.forgotten).saturating_add(LIFETIME_MARKS);
+    /// Makes this copy the node's true directory, whatever any peer has heard. The time puts it
+    /// above an earlier start that overruled from the same copy.
+    pub(crate) fn overrule(&mut self, wall_micros: u64) {
+        let highest = self.mark().count.max(self.forgotten).max(wall_micros);
+        self.forgotten = highest.saturating_add(LIFETIME_MARKS);
         self.own.clear();
         self.is_old_copy = false;
     }
@@ -92,7 +97,7 @@ mod tests {
             let mut copy = copy.clone();
             (0..100).for_each(|_| copy.advance(3));
             assert!(copy.bears_out(early) && !copy.bears_out(original.mark()));
-            copy.overrule();
+            copy.overrule(0);
             assert!(copy.bears_out(original.mark()));
         }
         (10..200).for_each(|run| original.advance(run));

@@ -13,7 +13,7 @@ use crate::frame::{self, Decoded, FrameError, Head};
 use crate::limits::HANDSHAKE_BYTES_MAX;
 use crate::{ClusterId, Credential, Epoch, NodeId};
 
-pub const PROTOCOL_VERSION: u16 = 1;
+pub const PROTOCOL_VERSION: u16 = 2;
 
 /// `ringkv`, then the protocol version, little-endian.
 pub const PREAMBLE: [u8; 8] = {
@@ -101,7 +101,7 @@ mod tests {
     #[test]
     fn strangers_and_other_versions_are_told_apart() {
         assert_eq!(decode_opening::<Hello>(b"GET"), Err(HandshakeError::NotRingkv));
-        assert_eq!(decode_opening::<Hello>(b"ringkv\x02\x00"), Err(HandshakeError::Version(2)));
+        assert_eq!(decode_opening::<Hello>(b"ringkv\x01\x00"), Err(HandshakeError::Version(1)));
         assert_eq!(decode_opening::<Hello>(b"ring"), Ok(Decoded::Incomplete { bytes: 8 }));
     }
 }

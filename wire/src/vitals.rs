@@ -12,6 +12,8 @@ use crate::{Histogram, TableId, Timestamp};
 pub const KEY_BYTES_SHOWN: usize = 128;
 /// A disk or a peer in the same datacenter whose median is above this is called slow.
 const SLOW: Duration = Duration::from_millis(5);
+/// A core that is so late even once has been stopped, swapped out or starved.
+pub const PAUSE: Duration = Duration::from_millis(100);
 /// A key is called hot from this share of its shard's requests, if there are so many a second.
 const HOT_SHARE: f64 = 0.1;
 const HOT_RATE: f64 = 50.0;
@@ -128,7 +130,7 @@ pub struct SlowRequest {
 
 impl HotKey {
     pub fn rate(&self) -> f64 {
-        self.requests as f64 / self.during.as_secs_f64().max(0.001)
+        self.requests as f64 / self.during.as_secs_f64().max(1.0)
     }
 
     pub fn share(&self) -> f64 {
@@ -221,6 +223,10 @@ impl Vitals {
                     format!("busy core: requests wait {median:.1?} for shard {index}")
                 }),
             );
+            let pause = shard.delays.quantile(1.0).filter(|longest| *longest > PAUSE);
+            found.extend(pause.map(|pause| {
+                format!("pauses: shard {index} stood still for about {pause:.1?}; look for a stopped, swapping or starved process")
+            }));
             if shard.engine.stalled > self.at / 10 {
                 found.push(format!("compaction debt: shard {index} is slowing its writes"));
             }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::io::Write;
 use std::str::FromStr;
 
+use encoding_rs::Encoding;
 use jiff::civil::DateTime;
 use jiff::fmt::strtime::BrokenDownTime;
 use jiff::tz::Offset;
@@ -44,6 +45,14 @@ pub(super) struct Columns {
     /// How to read a date such as 01/04/2026
     #[arg(long, ignore_case = true, requires = "sort")]
     date_order: Option<DateOrder>,
+    /// The file's encoding, such as windows-1252 [default: UTF-8, or UTF-16 with a byte-order mark]
+    #[arg(long, value_name = "NAME", value_parser = encoding)]
+    pub(super) encoding: Option<&'static Encoding>,
+}
+
+fn encoding(name: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(name.as_bytes())
+        .ok_or("give a name such as windows-1252, latin1 or shift_jis")
 }
 
 #[derive(Clone, Debug)]
@@ -164,13 +173,11 @@ impl Columns {
         let is_allowed = |day: &&&str| match self.date_order {
             Some(DateOrder::Dmy) => !day.starts_with("%m"),
             Some(DateOrder::Mdy) => !(day.starts_with("%d") && day.contains("%m")),
-            None => !day.starts_with("%m."),
+            None => true,
         };
         let mut readings =
             DAYS.iter().filter(is_allowed).filter_map(|day| spelt(day, text)).filter(is_usual);
-        let first = readings
-            .next()
-            .ok_or("which is not a time such as 2026-04-01T09:30:00Z; it needs a four-digit year, a real day in any --date-order given, and an offset in place of a zone's name")?;
+        let first = readings.next().ok_or_else(|| why_no_time(text))?;
         match readings.all(|other| other == first) {
             true => Ok(first),
             false => Err(
@@ -180,10 +187,23 @@ impl Columns {
     }
 }
 
-/// `7.0` is 7. But `7.000` may be 7,000, and a longer number may have been rounded as a float.
+fn why_no_time(text: &str) -> &'static str {
+    let has_year = text.split(|c: char| !c.is_ascii_digit()).any(|number| number.len() == 4);
+    if text.is_empty() {
+        "and every row needs a time"
+    } else if text.parse::<f64>().is_ok() {
+        "a number that may be in any unit; save it as a date, or sort by it as :int"
+    } else if !has_year {
+        "which has no year of four digits"
+    } else {
+        "which is not a time such as 2026-04-01T09:30:00Z; it needs a real day in any --date-order given, an English month, and an offset in place of a zone's name"
+    }
+}
+
+/// `7.0` and `7,0` are 7. But `7.000` may be 7,000, and a longer number may have been rounded as a float.
 fn digits(cell: &str) -> &str {
     let cell = cell.trim();
-    let whole = cell.strip_suffix(".0").or(cell.strip_suffix(".00"));
+    let whole = [".0", ".00", ",0", ",00"].iter().find_map(|zeros| cell.strip_suffix(zeros));
     whole.filter(|whole| whole.len() <= 15).unwrap_or(cell)
 }
 
@@ -210,7 +230,8 @@ mod tests {
         cells: &[&str],
     ) -> Result<String, String> {
         let sort = spec.split(',').map(|column| column.parse().unwrap()).collect();
-        let columns = Columns { key: Some("k".into()), sort, index: Vec::new(), date_order };
+        let columns =
+            Columns { key: Some("k".into()), sort, index: Vec::new(), date_order, encoding: None };
         let cells: Vec<_> = ["k"].iter().chain(cells).map(|&cell| cell.into()).collect();
         columns.record(&cells, Vec::new()).map(|record| String::from_utf8(record.sort).unwrap())
     }
@@ -235,7 +256,14 @@ mod tests {
                 "{text}"
             );
         }
-        assert!(sort_key("t:time", None, &["01/04/2026"]).unwrap_err().contains("--date-order"));
+        for (text, cause) in [
+            ("01/04/2026", "month first"),
+            ("01.04.2026", "month first"),
+            ("19.04.26", "four digits"),
+            ("46132", "unit"),
+        ] {
+            assert!(sort_key("t:time", None, &[text]).unwrap_err().contains(cause), "{text}");
+        }
         assert!(
             sort_key("t:time", Some(DateOrder::Dmy), &["01/04/2026"])
                 .unwrap()
@@ -263,7 +291,7 @@ mod tests {
     #[test]
     fn a_whole_number_may_have_a_point_unless_that_leaves_it_in_doubt() {
         let key = |text| sort_key("n:int", None, &[text]);
-        assert_eq!([key("7.0"), key(" 7.00")], [key("7"), key("07")]);
+        assert_eq!([key("7.0"), key(" 7,00")], [key("7"), key("07")]);
         assert!(["7.000", "7.5", "9007199254740992.0"].iter().all(|text| key(text).is_err()));
     }
 

@@ -114,7 +114,9 @@ impl Header {
         };
         let likeness = |(_, row, names): &(u8, usize, Vec<String>)| {
             let found = places(names).iter().flatten().count();
-            (found, names.len() > 1, std::cmp::Reverse(*row), names.len())
+            // With none found, the fullest row is the best to show.
+            let filled = names.iter().filter(|name| found == 0 && !name.is_empty()).count();
+            (found, filled, names.len() > 1, std::cmp::Reverse(*row), names.len())
         };
         let (separator, row, names) = rows.max_by_key(likeness).ok_or("it has no rows")?;
         let place = |(name, place): (&str, Option<usize>)| {

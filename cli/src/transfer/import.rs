@@ -157,6 +157,8 @@ struct Importer<'a> {
     rejects: Option<File>,
     rejects_path: PathBuf,
     unused_indexes: Vec<&'a str>,
+    /// The first key or term from a column that has spaces around it.
+    padded: Option<String>,
 }
 
 impl<'a> Importer<'a> {
@@ -184,6 +186,7 @@ impl<'a> Importer<'a> {
         let indexes = arguments.columns.index.iter().filter(|_| position.read == 0);
         Ok(Self {
             unused_indexes: indexes.map(String::as_str).collect(),
+            padded: None,
             arguments,
             client,
             conflicts,
@@ -200,6 +203,12 @@ impl<'a> Importer<'a> {
         store::store(self.client, &self.arguments.place, self.conflicts, &rows)?;
         let has_term = |name| rows.iter().flat_map(|row| &row.0.terms).any(|term| term.0 == name);
         self.unused_indexes.retain(|&name| !has_term(name));
+        if self.padded.is_none() && self.arguments.columns.key.is_some() {
+            let terms = rows.iter().flat_map(|row| &row.0.terms).map(|term| &term.1);
+            let mut cells = rows.iter().map(|row| &row.0.key).chain(terms);
+            let padded = cells.find(|cell| cell.trim_ascii() != &cell[..]);
+            self.padded = padded.map(|cell| String::from_utf8_lossy(cell).into());
+        }
 
         let hashes: Vec<_> = wave.rows.keys().copied().collect();
         self.hashes
@@ -242,6 +251,16 @@ impl<'a> Importer<'a> {
         for name in self.unused_indexes.iter().filter(|_| stored > 0) {
             note(format_args!("no row had a term for the index {name:?}; check its spelling"));
         }
+        if let Some(cell) = &self.padded {
+            note(format_args!(
+                "warning: keys or terms such as {cell:?} have spaces around them, and are found only with those"
+            ));
+        }
+        if repeated > 0 && self.arguments.columns.key.is_some() {
+            note(format_args!(
+                "warning: of rows with the same key and sort key only the last was stored; to keep all, give --sort columns that tell them apart"
+            ));
+        }
         // Those of an earlier run would pass for this one's.
         if rejected == 0 && self.arguments.rejects.is_none() {
             _ = std::fs::remove_file(&self.rejects_path);
@@ -257,7 +276,7 @@ impl<'a> Importer<'a> {
         match rejected {
             0 => Ok(()),
             _ => Err(Error::invalid(format!(
-                "{rejected} rows were rejected; their lines and reasons are in {:?}",
+                "rows were rejected ({rejected}); their lines and reasons are in {:?}",
                 self.rejects_path
             ))
             .into()),

@@ -4,7 +4,8 @@ use ringkv_client::json::Record;
 
 /// Room for the largest value with every byte escaped.
 pub(super) const ROW_BYTES_MAX: u64 = 32 << 20;
-pub(super) const NOT_UTF8: &str = "it is not UTF-8; save the file as UTF-8";
+pub(super) const NOT_UTF8: &str =
+    "it is not UTF-8; save the file as UTF-8, or give --encoding, such as windows-1252";
 
 pub(super) struct Line {
     pub(super) number: u64,

@@ -86,7 +86,7 @@ impl Transfer {
         match serde_json::from_slice::<(String, T)>(&fs::read(path).map_err(in_file(path))?) {
             Ok((theirs, progress)) if theirs == job => Ok(progress),
             _ => Err(Error::invalid(format!(
-                "{path:?} is not a checkpoint of this file and these options; remove it, or name another"
+                "{path:?} is not a checkpoint of this file, this cluster and these options; remove it, or name another"
             ))),
         }
     }

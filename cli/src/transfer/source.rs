@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
+use encoding_rs::UTF_8;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use ringkv_client::json::Record;
 use serde_json::value::RawValue;
@@ -23,13 +24,21 @@ pub(super) fn read(
     mut take: impl FnMut(Line) -> bool,
 ) -> io::Result<()> {
     let (mut input, mut sample) = (
-        DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input),
+        DecodeReaderBytesBuilder::new()
+            .encoding(columns.encoding.filter(|it| *it != UTF_8))
+            .bom_override(true)
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(input),
         Vec::new(),
     );
     input.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample)?;
     let mut start = sample.iter().filter(|byte| !byte.is_ascii_whitespace());
     let refusal = match (start.next(), start.next()) {
         (None | Some(b'{'), _) => None,
+        _ if sample.starts_with(b"PK\x03\x04") || sample.starts_with(b"\xd0\xcf\x11\xe0") => {
+            Some("it is a workbook or an archive; save the sheet as CSV")
+        }
         (Some(b'['), Some(b'{')) => {
             Some("it is a JSON array; give one object on each line (JSON Lines)")
         }

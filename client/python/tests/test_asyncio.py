@@ -136,3 +136,19 @@ def test_a_child_runs_its_own_loop_and_leaves_the_parents_alone(addr, key):
         with forked(child):
             pass
         runner.run(round_trips(client, key))
+
+
+def test_a_client_can_be_closed_after_its_loop(lone):
+    client, loop = new_client(lone.address), asyncio.new_event_loop()
+
+    async def leave_a_call_open():
+        await client.put("k", "v")
+        call = asyncio.ensure_future(client.get("k"))
+        await asyncio.sleep(0)
+        return call
+
+    call = loop.run_until_complete(leave_a_call_open())
+    loop.close()
+    assert not call.done() and lone.sockets()
+    asyncio.run(client.close())
+    asyncio.run(until(lambda: not lone.sockets()))

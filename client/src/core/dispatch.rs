@@ -40,11 +40,11 @@ impl<T> Core<T> {
             }
         }
         if operation.maybe_applied && operation.work.is_unrepeatable() {
-            return self.fail(
-                key,
-                ErrorKind::Unknown,
-                "it was not confirmed, and is not safe to repeat",
-            );
+            let cause = match operation.work {
+                Work::Admin(_) => "it was not confirmed",
+                _ => "it was not confirmed, and is not safe to repeat",
+            };
+            return self.fail(key, ErrorKind::Unknown, cause);
         }
         if let Some(objection) = operation.objection.take()
             && !self.meet_objection(now, key, objection)

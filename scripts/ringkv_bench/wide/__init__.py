@@ -53,5 +53,7 @@ def run(site: Site) -> Report:
         cell(sheet)
         report.tables[title], report.runs[name] = sheet.table(), sheet.rows
         faults += sheet.faults
-    report.none("Errors other than refused writes, misses, and wrong or stale values", faults)
+    report.none(
+        "Errors other than overload by 64 puts of 1 MB, misses, and wrong or stale values", faults
+    )
     return report

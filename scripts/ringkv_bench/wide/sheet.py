@@ -12,6 +12,8 @@ from ..servers import Ringkv, SecureRingkv, Site
 SECONDS = 1
 QUIET_SECONDS = 0.05
 MEMORY = "2GiB"
+# With that memory. Puts beyond it are overload, which a node must refuse.
+LOG_QUEUE_BYTES = 50 << 20
 COLUMNS = {
     "ops_per_second": "ops/s",
     "p50_us": "p50 us",
@@ -59,7 +61,9 @@ class Sheet:
         meter = Meter([node])
         meter.cpu += less
         result = load.run([node], self.seconds, *flags, *node.credentials_if_needed())
-        self.faults += faults([result], "misses") - result["refused_writes"]
+        in_flight = load.connections * load.pipeline * load.value_bytes
+        excused = result["refused_writes"] if in_flight > LOG_QUEUE_BYTES else 0
+        self.faults += faults([result], "misses") - excused
         result["refused"] = result["refused_writes"] or None
         for message in result["first_errors"] + result["first_bad_reads"]:
             progress(f"{name}: {message}")

@@ -6,11 +6,12 @@ use std::time::Duration;
 use ringkv_env::Env;
 use ringkv_wire::message::{Admin, Answer, Failure};
 use ringkv_wire::peer::{ControlReply, ControlRequest};
-use ringkv_wire::{DEFAULT_TABLE, GrantId, Level, NodeId, Order};
+use ringkv_wire::status::Health;
+use ringkv_wire::{DEFAULT_TABLE, GrantId, Level, NodeId, Order, Ownership};
 
 use super::Control;
 use super::change::Change;
-use crate::error::{invalid, unknown};
+use crate::error::{invalid, unavailable, unknown};
 use crate::mail::Duty;
 use crate::transport::Bearer;
 
@@ -49,6 +50,16 @@ impl<E: Env> Control<E> {
                 return self.decree(&Change::Order(order)).await;
             }
         }
+        if let Order::Drain(node) = order
+            && let Some(member) = self.view().cluster.member(node)
+            && member.ownership == Ownership::Member
+            && self.health(node) == Health::Down
+        {
+            return Err(invalid(format!(
+                "{} is DOWN, and only a running node can hand over its rows; start it, or else use `ringkv node remove` or `ringkv serve --replace`",
+                member.address
+            )));
+        }
         self.propose(&Change::Order(order), deadline).await
     }
 
@@ -72,26 +83,29 @@ impl<E: Env> Control<E> {
 
     async fn revoke(self: &Rc<Self>, id: GrantId, deadline: Duration) -> Result<(), Failure> {
         // A node that is behind must not call a live token unknown.
-        self.reaches_majority().await;
+        if !self.reaches_majority().await {
+            return Err(unavailable("a token is revoked only with a majority of the nodes"));
+        }
         let is_live = self.view().cluster.grant(id).is_some();
         if is_live {
             self.propose(&Change::Revoke(id), deadline).await?;
         }
         let view = self.view();
         let lesson = ControlRequest::Learn(view.cluster.clone());
-        let (replies, mut silent) =
-            (self.ask_all(view.cluster.members.iter(), &lesson), Vec::new());
+        let members = view.cluster.members.iter().filter(|it| it.ownership != Ownership::Removed);
+        let (replies, mut silent) = (self.ask_all(members, &lesson), Vec::new());
         while let Ok((member, reply)) = replies.recv().await {
             if !matches!(reply, ControlReply::At(_)) {
                 silent.push(member.address.to_string());
             }
         }
-        match (is_live, silent.join(", ")) {
-            (_, silent) if !silent.is_empty() => Err(unknown(format!(
-                "token {id} is void, but {silent} could not be told, and may take it until back in touch; if it runs, stop it"
+        let state = if is_live { "is revoked" } else { "is revoked or never existed" };
+        match silent.join(", ") {
+            silent if !silent.is_empty() => Err(unknown(format!(
+                "token {id} {state}, but {silent} could not be told, and may take it until back in touch; stop any that still runs"
             ))),
-            (false, _) => Err(invalid(format!("there is no token {id}; see `ringkv token list`"))),
-            (true, _) => Ok(()),
+            _ if is_live => Ok(()),
+            _ => Err(invalid(format!("there is no token {id}; see `ringkv token list`"))),
         }
     }
 

@@ -16,6 +16,7 @@ use super::calls::{CALL_TIMEOUT, Calls};
 use crate::NodeError;
 use crate::gossip::ROUND;
 use crate::mail::Outlook;
+use crate::transport::TransportError;
 
 impl<E: Env> Control<E> {
     pub(super) fn health(&self, node: NodeId) -> Health {
@@ -51,7 +52,9 @@ impl<E: Env> Control<E> {
         let (asked_at, ours) =
             (self.env.now(), ControlRequest::Gossip(self.rumours_for(member.id)));
         let reply = calls.call(&member, &ours, CALL_TIMEOUT, &Cell::default()).await;
-        if let Ok(ControlReply::Gossip(theirs)) = reply {
+        if let Err(TransportError::OldCopy) = reply {
+            self.gossiped.notify();
+        } else if let Ok(ControlReply::Gossip(theirs)) = reply {
             self.clocks.borrow_mut().record(member.id, theirs.clock, asked_at, self.env.now());
             self.absorb(&theirs);
             // It may know no other member that is up.

@@ -15,6 +15,7 @@ impl<E: Env> Control<E> {
         let lineage = &self.identity.lineage;
         let stored = self.state.update(|state| {
             lineage.get().forget_all_but(&state.cluster);
+            lineage.get().has_news = false;
             state.lineage = lineage.get().clone();
             state.lineage.advance(self.run);
         });
@@ -25,8 +26,10 @@ impl<E: Env> Control<E> {
 
     /// Returns only if the directory turns out to be an old copy.
     pub(super) async fn keep_marking(&self) -> Result<(), NodeError> {
-        let refuted = || self.gossiped.wait_until(|| self.identity.lineage.get().is_old_copy);
-        while self.env.before(self.env.now() + MARK_PERIOD, refuted()).await.is_none() {
+        let lineage = || self.identity.lineage.get();
+        while !lineage().is_old_copy {
+            let is_due = || Some(lineage()).is_some_and(|it| it.is_old_copy || it.has_news);
+            self.env.before(self.env.now() + MARK_PERIOD, self.gossiped.wait_until(is_due)).await;
             self.store_mark().await;
         }
         Err(NodeError::OldCopy)

@@ -53,7 +53,7 @@ pub(super) async fn start<E: Env>(
     let state = match stored.clone() {
         Some(mut state) => {
             if config.accepts_old_copy {
-                state.lineage.overrule();
+                state.lineage.overrule(env.wall_micros());
                 state.ledger.is_behind = true;
             } else if state.lineage.is_old_copy {
                 return Err(NodeError::OldCopy);
@@ -185,6 +185,9 @@ async fn new_state<E: Env>(
             (cluster, join.secret.clone(), placement, replaces)
         }
         None => {
+            tracing::info!(
+                "founding a new cluster, since the directory is new and --join is not given"
+            );
             let placement = config.placement(Placement::default());
             let founder = as_member(node, &addresses, &placement);
             (

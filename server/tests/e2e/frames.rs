@@ -102,7 +102,7 @@ fn a_bad_frame_closes_its_connection_alone() {
 fn another_version_or_protocol_is_told_this_version_and_closed() {
     let cluster = Cluster::start(1);
     for port in [0, 1] {
-        for opening in [&b"ringkv\x02\x00"[..], b"GET / HTTP/1.1\r\n\r\n"] {
+        for opening in [&b"ringkv\x01\x00"[..], b"GET / HTTP/1.1\r\n\r\n"] {
             let mut stream = connect(cluster.nodes[0].port_above(port));
             stream.write_all(opening).unwrap();
             assert!(until_closed(stream).starts_with(&PREAMBLE));

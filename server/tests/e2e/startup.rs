@@ -105,6 +105,10 @@ fn a_join_needs_the_secret_and_an_address_of_its_own() {
         format!("--secret-file={}", secret.display()),
     ];
     assert_refused(start_with(&mut Node::new(), &[&flags[0], &flags[1]]), &["secrets differ"]);
+    let mut founder = Node::new();
+    founder.start();
+    founder.stop();
+    assert_refused(start_with(&mut founder, &[&flags[0], &flags[1]]), &["another cluster"]);
 
     let mut wiped = cluster.nodes.pop().unwrap();
     wiped.kill();

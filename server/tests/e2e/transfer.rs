@@ -122,12 +122,18 @@ fn bad_rows_are_set_aside_with_their_lines_and_the_counts_add_up() {
     for (bytes, flags, reason) in [
         ("a,b\n1,2", COLUMNS, "no column \"customer\""),
         ("a,a\n1,2", "--key a", "two columns"),
+        ("April;;\nId;Sum;\n1;2;", "--key customer", "seems to be [\"Id\", \"Sum\""),
+        ("PK\x03\x04", "--key a", "workbook"),
         ("a,b", "--rate 5", "--key"),
         ("[{}]", "--key a", "JSON Lines"),
     ] {
         let (_, said) = import(&cluster, &file, bytes, flags, 2);
         assert!(said.contains(reason), "{said}");
     }
+    let flags = "--key k --encoding windows-1252";
+    let (_, said) = import(&cluster, &file, b"k,v\nM\xfcller,1\nM\xfcller,\x80\nC7 ,3", flags, 0);
+    assert!(said.contains("\"C7 \" have spaces") && said.contains("give --sort"), "{said}");
+    assert_eq!(text(&cluster, "get Müller"), r#"{"k":"Müller","v":"€"}"#);
     let lines = "{\"Customer\": 12345678901234567890123, \"time\": \"2026-04-01\", \"id\": 1, \"nav\": 1.10}\n{\"id\": 2}";
     assert_eq!(import(&cluster, &file, lines, COLUMNS, 2).0["stored"], 1);
     assert!(text(&cluster, "scan 12345678901234567890123").contains("\"nav\": 1.10}"));

@@ -17,12 +17,12 @@ fn a_copy_from_before_a_restart_hides_no_write_and_stays_refused() {
         let copy = c.machine().drive().image();
         c.serve().await.unwrap();
         bed.world.sleep(SECOND).await;
-        b.stop().await;
+        b.power_cut();
         client.put("k", "v").await.unwrap();
 
         c.stop().await;
         c.machine().drive().restore(&copy);
-        // The one that missed the write must remember across its own restart.
+        // The one that missed the write must remember across its own crash.
         a.stop().await;
         b.start();
         c.start();

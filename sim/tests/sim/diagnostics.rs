@@ -160,3 +160,26 @@ fn a_restored_row_from_below_the_purge_floor_reaches_every_replica_and_keeps_its
         );
     });
 }
+
+#[test]
+fn a_node_that_pauses_is_named_and_its_few_requests_make_no_hot_key() {
+    scenario(3, async |bed| {
+        let (nodes, client) = (quick_nodes(bed).await, bed.client());
+        let before = join_all(nodes.iter().map(|node| vitals(&client, node))).await;
+        nodes[1].machine().freeze();
+        bed.world.sleep(11 * SECOND).await;
+        bed.heal().await;
+        bed.probe(&nodes[1])
+            .await
+            .call(load::GET, row(&nodes[1], "k", b"").view().key().bytes())
+            .await
+            .unwrap();
+        for (index, (node, was)) in nodes.iter().zip(&before).enumerate() {
+            let found = vitals(&client, node).await.since(was).findings().concat();
+            assert!(
+                found.contains("pauses") == (index == 1) && !found.contains("hot key"),
+                "{found}"
+            );
+        }
+    });
+}

@@ -207,3 +207,13 @@ fn a_lone_damaged_node_is_joined_only_once_its_loss_is_accepted() {
         assert!((50..60).contains(&left), "{left}");
     });
 }
+
+#[test]
+fn a_dead_node_is_not_drained() {
+    scenario(2, async |bed| {
+        let (nodes, client) = (bed.form(4).await, bed.client());
+        nodes[3].kill();
+        bed.world.sleep(20 * SECOND).await;
+        assert_says(client.order(Order::Drain(nodes[3].id())).await, "node remove");
+    });
+}

@@ -47,6 +47,8 @@ fn a_token_is_not_called_revoked_while_a_node_may_still_take_it() {
             assert_eq!(failure.kind, FailureKind::Unknown);
             assert!(failure.message.contains(&format!("{} could not be told", c.address())));
         }
+        let lone = bed.probe(&c).await.call(Operation::Admin(Admin::Revoke(id).into()), &[]).await;
+        assert!(matches!(lone, Ok(Answer::Failed(it)) if it.kind == FailureKind::Unavailable));
         bed.heal().await;
         let again = administer(Admin::Revoke(id)).await;
         assert!(matches!(again, Answer::Failed(it) if it.message.contains("there is no token")));

@@ -78,6 +78,9 @@ pub(crate) fn restore(Restore { dir, merge, share, transfer, connection }: &Rest
         )
     };
     parts.retain(|&part| !finished.contains(&step(part)));
+    if !finished.is_empty() {
+        note(format_args!("resuming, so the rows that are restored already are not counted"));
+    }
     let (finished, wave_rows) = (Mutex::new(finished), transfer.wave_rows(WAVE_ROWS_MAX));
     let restored =
         in_parallel(&parts, Progress::new("restoring", transfer.rate, 0), |part, advance| {
@@ -151,7 +154,7 @@ fn require_empty(client: &Client, part: Part<'_>) -> Result<(), Error> {
     match page.entries.is_empty() {
         true => Ok(()),
         false => Err(Error::invalid(format!(
-            "table {table} holds rows; restore into a new cluster, or add --merge"
+            "table {table} holds rows; restore into a new cluster, or add --merge, which also finishes a restore that was interrupted"
         ))),
     }
 }

@@ -14,6 +14,7 @@ use ringkv_wire::limits::SHARDS_MAX;
 use ringkv_wire::{Name, Weight};
 
 use crate::certificate::CertificateFiles;
+use crate::data_dir::SECRET_FILE;
 
 const DIR_DEFAULT: &str = "ringkv-data";
 const MEMORY_DEFAULT: ByteSize = ByteSize::gib(2);
@@ -135,6 +136,10 @@ pub(crate) fn address(text: &str) -> Result<SocketAddr, String> {
     found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "that name has no address".into())
 }
 
+fn read_secret(path: &Path) -> Result<Secret> {
+    std::fs::read_to_string(path)?.parse().map_err(anyhow::Error::msg)
+}
+
 impl Settings {
     /// Fills what the flags left out from a TOML file, whose keys are the flags' names.
     pub(crate) fn or_file(self, path: &Path) -> Result<Self> {
@@ -237,6 +242,15 @@ impl Settings {
         let mut config = Config::new(dir, shards, memory.as_u64() as usize);
         if !config.dir.join(ringkv_server::STATE_FILE).exists() {
             config.join = self.join()?;
+        } else if let Some(given) = &self.secret_file
+            && let [Ok(given), Ok(own)] =
+                [given, &config.dir.join(SECRET_FILE)].map(|it| read_secret(it))
+        {
+            ensure!(
+                given.to_hex() == own.to_hex(),
+                "{} belongs to another cluster than --secret-file does, perhaps one that it founded by being started without --join; to join, use an empty directory",
+                config.dir.display()
+            );
         }
         config.accepts_old_copy = self.accept_old_copy;
         config.listen = Listen {
@@ -297,8 +311,8 @@ impl Settings {
         let address = address(member).map_err(|error| anyhow!("--join {member:?}: {error}"))?;
         let is_secret = path.to_string_lossy().parse::<Secret>().is_ok();
         ensure!(!is_secret, "--secret-file takes the path of the secret's file, not the secret");
-        let read = || std::fs::read_to_string(path)?.parse().map_err(anyhow::Error::msg);
-        let secret = read().with_context(|| format!("--secret-file {}", path.display()))?;
+        let secret =
+            read_secret(path).with_context(|| format!("--secret-file {}", path.display()))?;
         Ok(Some(Join { address, secret, replaces: self.replace.clone() }))
     }
 }

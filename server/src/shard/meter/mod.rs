@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use ringkv_env::Env;
 use ringkv_wire::message::{Failure, Query, Target};
-use ringkv_wire::vitals::{KEY_BYTES_SHOWN, RequestKind, ShardVitals, SlowRequest, Stage};
+use ringkv_wire::vitals::{KEY_BYTES_SHOWN, PAUSE, RequestKind, ShardVitals, SlowRequest, Stage};
 use ringkv_wire::{Histogram, KeyRef, Timestamp};
 use smallvec::SmallVec;
 
@@ -225,13 +225,18 @@ impl<E: Env> Shard<E> {
 
     /// A request cannot be timed before it is read, so this times a timer in its place.
     pub(super) async fn probe_delays(self: Rc<Self>) {
+        let mut is_idle = false;
         loop {
-            let (seen, due) = (self.requests_seen.get(), self.env.now() + DELAY_PROBE_EVERY);
+            let wait = if is_idle { 10 * DELAY_PROBE_EVERY } else { DELAY_PROBE_EVERY };
+            let (seen, due) = (self.requests_seen.get(), self.env.now() + wait);
             self.env.sleep_until(due).await;
-            if self.requests_seen.get() == seen {
-                self.env.sleep(10 * DELAY_PROBE_EVERY).await;
-            } else {
-                self.meter.times.borrow_mut().delays.record(self.env.now() - due);
+            let late = self.env.now().saturating_sub(due);
+            is_idle = self.requests_seen.get() == seen;
+            if !is_idle || late > PAUSE {
+                self.meter.times.borrow_mut().delays.record(late);
+            }
+            if late > PAUSE {
+                tracing::warn!("shard {} stood still for {late:.1?}", self.index);
             }
         }
     }
