@@ -30,7 +30,7 @@ pub(crate) struct Merge<'a, E: Host> {
     is_retired: KeyFilter,
     cursors: Vec<Cursor<'a, E>>,
     /// The cursors that are on the current key.
-    current: SmallVec<[usize; 8]>,
+    current: SmallVec<usize, 8>,
     winner: usize,
     /// Set where several runs hold a state of the current key.
     merged: Option<Row>,

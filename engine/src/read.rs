@@ -207,9 +207,9 @@ impl<E: Host> Shard<E> {
         let version = self.version();
 
         let mut newest = hidden_below(&best);
-        let mut pointers = SmallVec::<[Pointer; 2]>::new();
+        let mut pointers = SmallVec::<Pointer, 2>::new();
         let newer = version.tables_for(key).filter(|table| Some(table.highest) >= newest);
-        for table in SmallVec::<[_; 2]>::from_iter(self.unless_ruled_out(newer, key)) {
+        for table in SmallVec::<_, 2>::from_iter(self.unless_ruled_out(newer, key)) {
             if Some(table.highest) < newest {
                 continue;
             }

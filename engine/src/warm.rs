@@ -24,14 +24,14 @@ fn touch(row: &Row) -> u8 {
 
 impl<E: Host> Shard<E> {
     pub(crate) fn warm<'a>(&self, keys: impl Iterator<Item = KeyRef<'a>>, will_read: bool) {
-        let keys: SmallVec<[_; KEYS_INLINE]> = keys.map(|key| self.cache.hashed(key)).collect();
+        let keys: SmallVec<_, KEYS_INLINE> = keys.map(|key| self.cache.hashed(key)).collect();
         let active = self.active.borrow();
-        let recent: SmallVec<[_; KEYS_INLINE]> =
+        let recent: SmallVec<_, KEYS_INLINE> =
             keys.iter().filter_map(|&key| active.likely_row(key)).collect();
         black_box(recent.iter().fold(0, |sum, row| sum ^ touch(row)));
 
         if will_read && recent.len() < keys.len() {
-            let cached: SmallVec<[_; KEYS_INLINE]> =
+            let cached: SmallVec<_, KEYS_INLINE> =
                 keys.iter().filter_map(|&key| self.cache.likely_row(key)).collect();
             black_box(cached.iter().fold(0, |sum, row| sum ^ touch(row)));
         }

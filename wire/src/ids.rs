@@ -23,32 +23,39 @@ macro_rules! number {
 
 number!(
     /// Drawn at random when a cluster is founded.
-    ClusterId(u64), "{:016x}"
+    ClusterId(u64),
+    "{:016x}"
 );
 number!(
     /// Drawn at random when a data directory is first used.
-    NodeId(u64), "{:016x}"
+    NodeId(u64),
+    "{:016x}"
 );
 number!(
     /// Numbers the agreed versions of a cluster's members and tables.
-    Epoch(u64), "{}"
+    Epoch(u64),
+    "{}"
 );
 number!(
     /// Never reused, so a table made again under an old name starts empty.
-    TableId(u32), "{}"
+    TableId(u32),
+    "{}"
 );
 number!(
     /// Names a unit of repair within one placement: its first table, then its first slice.
-    UnitId(u64), "{:05x}"
+    UnitId(u64),
+    "{:05x}"
 );
 number!(
     /// Microseconds since 1970.
-    Timestamp(u64), "{}"
+    Timestamp(u64),
+    "{}"
 );
 
 number!(
     /// Names a client token. It is random, and no secret.
-    GrantId(u64), "{:016x}"
+    GrantId(u64),
+    "{:016x}"
 );
 
 impl TableId {

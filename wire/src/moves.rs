@@ -330,7 +330,7 @@ impl Cluster {
             step.joiner().into_iter().for_each(|node| self.set_ownership(node, Ownership::Member));
             if let Some(node) = step.leaver() {
                 self.members.retain(|member| member.id != node);
-                self.removed.extend(Some(node).filter(|_| step != Move::Remove(node)));
+                self.removed.extend((step != Move::Remove(node)).then_some(node));
             }
             for Table { id, spec } in &mut self.tables {
                 step.replicas_of(*id)

@@ -175,7 +175,7 @@ impl Header {
         for ((name, quoted), text) in self.names.iter().zip(&self.quoted).zip(&texts) {
             if !name.is_empty() || !text.is_empty() {
                 value.push(if value.is_empty() { b'{' } else { b',' });
-                value.extend(quoted.bytes().chain([b':']));
+                value.extend(quoted.bytes().chain(*b":"));
                 serde_json::to_writer(&mut value, text).expect("text is always JSON");
             }
         }

@@ -39,13 +39,13 @@ pub(super) struct Attempt {
 #[derive(Debug)]
 pub(super) enum Work {
     Get {
-        key: SmallVec<[u8; 64]>,
+        key: SmallVec<u8, 64>,
         level: Option<Level>,
         replica: Option<NodeId>,
         at_least: Timestamp,
     },
     Query {
-        key: SmallVec<[u8; 64]>,
+        key: SmallVec<u8, 64>,
         level: Option<Level>,
         query: Box<Query>,
     },
@@ -102,7 +102,7 @@ pub(super) struct Operation<T> {
     /// The node to ask before any other.
     pub(super) preferred: Option<NodeId>,
 
-    pub(super) attempts: SmallVec<[Attempt; 1]>,
+    pub(super) attempts: SmallVec<Attempt, 1>,
     /// An attempt that has ended may have changed something. This is never unset.
     pub(super) maybe_applied: bool,
     pub(super) objection: Option<Objection>,

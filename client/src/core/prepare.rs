@@ -18,7 +18,7 @@ fn encode(
     BatchRow { sort, value, index }: BatchRow<'_>,
 ) -> Result<Row, RowError> {
     let terms =
-        &SmallVec::<[_; 4]>::from_iter(index.iter().map(|&(name, term)| (name.as_bytes(), term)));
+        &SmallVec::<_, 4>::from_iter(index.iter().map(|&(name, term)| (name.as_bytes(), term)));
     let kind = if value.is_some() { Kind::Value } else { Kind::Tombstone };
     RowFields { sort, kind, terms, value: value.unwrap_or_default(), ..fields }.encode()
 }
@@ -185,16 +185,11 @@ impl<T> Core<T> {
     }
 
     #[inline]
-    fn key(
-        &mut self,
-        table: &str,
-        key: &[u8],
-        sort: &[u8],
-    ) -> Result<SmallVec<[u8; 64]>, RowError> {
+    fn key(&mut self, table: &str, key: &[u8], sort: &[u8]) -> Result<SmallVec<u8, 64>, RowError> {
         let table = self.table_id(table);
         self.key_scratch.clear();
         encode_key(&mut self.key_scratch, table, key, sort)?;
-        Ok(SmallVec::from_slice(&self.key_scratch))
+        Ok(SmallVec::from(&self.key_scratch[..]))
     }
 
     fn table_id(&self, name: &str) -> TableId {

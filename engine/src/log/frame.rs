@@ -133,7 +133,7 @@ pub(crate) fn mend(segment: &mut [u8], seed: u64, offset: usize) -> Option<usize
 fn rebuild_header(bytes: &[u8], seed: u64, offset: usize) -> Option<Sector> {
     // The first sector cancels out of the sum.
     let mut sector = *bytes.first_chunk()?;
-    (1..).zip(bytes.chunks_exact(BLOCK_BYTES)).find_map(|(blocks, block)| {
+    (1..).zip(bytes.as_chunks::<BLOCK_BYTES>().0).find_map(|(blocks, block)| {
         sector = parity(sector, block);
         let header = Header::decode(&sector, seed, offset)?;
         (header.padded_bytes == blocks * BLOCK_BYTES).then_some(sector)

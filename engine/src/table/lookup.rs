@@ -55,7 +55,7 @@ impl<E: Host> Shard<E> {
         tables: impl Iterator<Item = &'a Table>,
         key: KeyRef<'_>,
     ) -> impl Iterator<Item = &'a Table> {
-        type Each<T> = SmallVec<[T; RUNS_INLINE]>;
+        type Each<T> = SmallVec<T, RUNS_INLINE>;
         let cached =
             |it: &Table, page: PageRef| self.cache.page((it.file.name.id, page.span.offset));
         let tables: Each<_> = tables.collect();

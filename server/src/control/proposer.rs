@@ -29,7 +29,7 @@ pub(super) const STEP_TIMEOUT: Duration = Duration::from_secs(3);
 enum Setback {
     Outbid(Ballot),
     /// The epoch was decided already, and this is it or a later one.
-    Behind(Cluster),
+    Behind(Box<Cluster>),
     NoMajority(String),
 }
 
@@ -63,7 +63,8 @@ impl<E: Env> Control<E> {
             round = round.max(self.state.get().vote.promised.round).saturating_add(1);
             let ballot = Ballot { round, proposer: self.identity.node };
             let decided = match self.decide(&current, ballot, wanted, &mut offered).await {
-                Ok(decided) | Err(Setback::Behind(decided)) => decided,
+                Ok(decided) => decided,
+                Err(Setback::Behind(decided)) => *decided,
                 Err(Setback::NoMajority(cause)) => break unavailable(cause),
                 Err(Setback::Outbid(rival)) => {
                     round = round.max(rival.round);
@@ -148,7 +149,7 @@ impl<E: Env> Control<E> {
                 ControlReply::Promised(accepted) => agreed.push(accepted),
                 ControlReply::Accepted => agreed.push(None),
                 ControlReply::Outbid(rival) => return Err(Setback::Outbid(rival)),
-                ControlReply::Decided(cluster) => return Err(Setback::Behind(cluster)),
+                ControlReply::Decided(cluster) => return Err(Setback::Behind(cluster.into())),
                 ControlReply::Failed(failure) => cause = format!(": {failure}"),
                 _ => {}
             }

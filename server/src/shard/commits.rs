@@ -6,12 +6,12 @@ use std::rc::{Rc, Weak};
 
 use ringkv_engine::Commit;
 use ringkv_env::Env;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::connection::Responder;
 use crate::mail::EngineResult;
 
-type Batch<T> = (Commit, RefCell<SmallVec<[T; 1]>>);
+type Batch<T> = (Commit, RefCell<SmallVec<T, 1>>);
 
 pub(super) struct Commits<E: Env, T> {
     newest: RefCell<Weak<Batch<T>>>,
@@ -30,7 +30,7 @@ impl<E: Env, T: 'static> Commits<E, T> {
         if let Some(batch) = newest.upgrade().filter(|batch| batch.0.is_with(&commit)) {
             return batch.1.borrow_mut().push(write);
         }
-        let batch: Rc<Batch<T>> = Rc::new((commit, RefCell::new(smallvec![write])));
+        let batch: Rc<Batch<T>> = Rc::new((commit, RefCell::new(SmallVec::inline([write]))));
         *newest = Rc::downgrade(&batch);
         let (this, answer) = (responder.clone(), self.answer);
         responder.spawn(async move {

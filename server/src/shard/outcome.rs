@@ -68,7 +68,7 @@ pub(super) trait Handoff {
 /// Collects the outcomes of one round of calls, in the order they arrive.
 #[derive(Default)]
 pub(super) struct Inbox {
-    outcomes: RefCell<SmallVec<[(Callee, Outcome); 2]>>,
+    outcomes: RefCell<SmallVec<(Callee, Outcome), 2>>,
     waiter: Cell<Option<Waker>>,
     /// Takes the outcomes that nobody waits for any more.
     handoff: OnceCell<(Rc<dyn Handoff>, Row)>,

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::TransportError;
 
-pub(crate) type Frames<'a, H> = SmallVec<[Frame<'a, H>; 32]>;
+pub(crate) type Frames<'a, H> = SmallVec<Frame<'a, H>, 32>;
 
 #[derive(Default)]
 pub(crate) struct Reader {
@@ -36,7 +36,7 @@ impl Reader {
         frames: &mut Frames<'a, H>,
     ) -> Result<bool, FrameError> {
         let Self { buffer, consumed, wanted } = self;
-        while frames.len() < frames.inline_size() {
+        while frames.len() < Frames::<H>::inline_size() {
             match frame::decode(&buffer[*consumed..], bytes_max) {
                 Ok(Decoded::Complete { frame, bytes }) => {
                     *consumed += bytes;

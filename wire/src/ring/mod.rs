@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use crate::{Cluster, Member, Name, Ownership, Replication, Slice, Token};
 
 /// A preference list: indexes into [`Cluster::members`], first choice first.
-pub type Replicas = SmallVec<[u16; 8]>;
+pub type Replicas = SmallVec<u16, 8>;
 
 /// Lists of up to the default length are worked out once.
 const REMEMBERED: usize = 3;
@@ -154,7 +154,7 @@ impl Circle {
             let list = self.walk(start, REMEMBERED.min(self.owner_count));
             std::array::from_fn(|at| list.get(at).copied().unwrap_or_default())
         });
-        Replicas::from_buf_and_len([first, second, third, 0, 0, 0, 0, 0], count)
+        Replicas::inline_with_length([first, second, third, 0, 0, 0, 0, 0], count)
     }
 
     /// Clockwise from a position: the first node of each rack, then the second of each, and so on,

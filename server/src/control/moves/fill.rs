@@ -175,7 +175,7 @@ impl<E: Env> Control<E> {
     /// From the nearest old replica that will give it.
     async fn copy(&self, view: &View, unit: &Unit, me: MemberIndex) -> Result<(), Failure> {
         let mut sources = unit.replicas.clone();
-        sources.retain(|&mut source| self.is_up(view.member(source).id));
+        sources.retain(|&source| self.is_up(view.member(source).id));
         sources.sort_by_key(|&source| {
             view.cluster.datacenter_of(source) != view.cluster.datacenter_of(me)
         });

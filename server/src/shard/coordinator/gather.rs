@@ -23,7 +23,7 @@ const HEDGE_DELAY_MAX: Duration = Duration::from_millis(100);
 /// A row above this size is charged to the request budget while it waits for other replicas.
 const SMALL_ROW_BYTES: usize = 16 << 10;
 
-pub(super) type Answers = SmallVec<[(MemberIndex, Outcome); 2]>;
+pub(super) type Answers = SmallVec<(MemberIndex, Outcome), 2>;
 
 /// A moving average of how long `gather` takes, which says when a replica is late.
 #[derive(Default)]
@@ -73,7 +73,7 @@ impl<E: Env> Shard<E> {
         // Asks spares until those that it `counts_on` would be enough. Gives those that it asked.
         let mut ask_more = |round: &mut Round<'_, E>, counts_on: &dyn Fn(Seats) -> Seats, later| {
             let mut asked = 0;
-            spares.retain(|&mut member| {
+            spares.retain(|&member| {
                 let is_wanted = needed.worth(plan.seat(member), counts_on(asked)) > 0;
                 if is_wanted {
                     round.ask(member, if asked == 0 { questions.first } else { later });
@@ -87,7 +87,7 @@ impl<E: Env> Shard<E> {
         hoped |= chosen;
 
         let mut hedge_at = start.map(|start| start + self.pace.hedge_delay());
-        let mut _held_rows = SmallVec::<[Permit; 1]>::new();
+        let mut _held_rows = SmallVec::<Permit, 1>::new();
         while !needed.is_met(answered) {
             if !needed.is_met(hoped) {
                 return Err(cause.shortfall(needed.tally(answered), "answered"));

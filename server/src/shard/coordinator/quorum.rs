@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 pub(super) type Seats = u32;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Quorum(SmallVec<[Group; 2]>);
+pub(super) struct Quorum(SmallVec<Group, 2>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Group {

@@ -45,8 +45,7 @@ impl<E: Env> Plan<E> {
     fn stand_ins(&self) -> Replicas {
         let (view, count) = (&self.routes.view, self.replicas.len() as u8 + STAND_INS_MAX);
         let mut others = view.ring.replicas_in(self.routes.datacenter(), self.slice, count);
-        others
-            .retain(|&mut it| self.seat(it) == 0 && view.member(it).ownership == Ownership::Member);
+        others.retain(|&it| self.seat(it) == 0 && view.member(it).ownership == Ownership::Member);
         others.sort_by_key(|&member| self.routes.peer(member).health());
         others.reverse();
         others

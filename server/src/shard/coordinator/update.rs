@@ -96,7 +96,7 @@ impl<E: Env> Shard<E> {
         deadline: Duration,
     ) -> Result<(MemberIndex, Row), Failure> {
         let (mut owners, mut cause) = (self.best_first(plan, self.env.now()), Cause::default());
-        owners.retain(|&mut member| plan.needed.worth(plan.seat(member) & plan.owners, 0) > 0);
+        owners.retain(|&member| plan.needed.worth(plan.seat(member) & plan.owners, 0) > 0);
         for owner in owners {
             let mut round = Round::new(self, plan, body);
             round.ask(owner, ReplicaOperation::Apply);

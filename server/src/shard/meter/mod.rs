@@ -87,14 +87,14 @@ impl<'a> Subject<'a> {
 
 /// Stands in for the stopwatch of a write that has no task.
 pub(super) struct Logging {
-    key: SmallVec<[u8; 48]>,
+    key: SmallVec<u8, 48>,
     start: Duration,
 }
 
 impl Logging {
     #[inline]
     pub(super) fn start(key: KeyRef<'_>, start: Duration) -> Option<Self> {
-        IS_ON.then(|| Self { key: SmallVec::from_slice(key.bytes()), start })
+        IS_ON.then(|| Self { key: SmallVec::from(key.bytes()), start })
     }
 }
 

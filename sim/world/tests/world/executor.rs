@@ -71,7 +71,7 @@ fn a_frozen_process_waits_and_a_killed_one_ends() {
         let (machine, ticks) = (world.add_machine(), Rc::new(Cell::new(0)));
         let counter = ticks.clone();
         let ticker = machine.run(async move |env| {
-            for tick in 1.. {
+            for tick in 1..=u32::MAX {
                 env.sleep(SECOND).await;
                 counter.set(tick);
             }
