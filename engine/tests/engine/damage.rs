@@ -71,7 +71,7 @@ fn flipping_any_byte_gives_the_right_rows_or_a_named_error() {
             }
         }
     }
-    assert_eq!(Vec::from_iter(harmed), ["log", "sst", "val"]);
+    assert_eq!(Vec::from_iter(harmed), ["sst", "val"], "a log is mended by its parity");
 }
 
 fn closed_rig() -> Rig {

@@ -54,6 +54,7 @@ impl<E: Env> Shard<E> {
             return Err(invalid("only siblings, counters and sets take updates"));
         }
         let row = RowRef::parse(row)?;
+        row.key().verify_token()?;
         let (key, pending) = (row.key().bytes(), &self.owner.pending);
         pending.borrow_mut().entry(key.into()).or_default().0 += 1;
         let result = self.apply_and_sync(placement_epoch, apply, row).await;

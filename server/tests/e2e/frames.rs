@@ -7,7 +7,7 @@ use ringkv_wire::frame::{self, Decoded, HEADER_BYTES, Head};
 use ringkv_wire::handshake::{Greeting, Hello, PREAMBLE, Purpose, decode_opening, encode_opening};
 use ringkv_wire::limits::{FRAME_BYTES_MAX, VALUE_BYTES_MAX};
 use ringkv_wire::message::{Answer, FailureKind, Operation, Reply, Request, Stamping};
-use ringkv_wire::peer::{ControlRequest, Proof, Verdict};
+use ringkv_wire::peer::{ControlRequest, Mark, Proof, Verdict};
 use ringkv_wire::{Epoch, RowFields, TableId};
 
 use crate::harness::{Cluster, PATIENCE};
@@ -84,7 +84,7 @@ fn a_bad_frame_closes_its_connection_alone() {
         ("corrupt length", flipped(1)),
         ("corrupt payload", flipped(HEADER_BYTES + 2)),
         ("oversized", oversized[..HEADER_BYTES].to_vec()),
-        ("another message", encoded(&Proof { signature: [0xff; 32], ..Proof::default() }, &[])),
+        ("another message", encoded(&Verdict(Ok(Mark { run: !0, count: !0 })), &[])),
         ("truncated", good[..good.len() - 1].to_vec()),
     ];
     for (name, bytes) in cases {

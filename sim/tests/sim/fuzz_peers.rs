@@ -316,3 +316,29 @@ fn a_stream_of_no_bytes_gives_a_page_and_an_update_of_no_state_is_refused() {
         assert!(matches!(reply, Some(ReplicaReply::Failed(_))), "{reply:?}");
     });
 }
+
+#[test]
+fn a_state_or_an_update_under_a_false_token_is_refused() {
+    scenario(1, async |bed| {
+        let (node, cluster) = lone_node(bed).await;
+        let row = row(&node, "k", b"value");
+        let key = row.view().key();
+        let falsified = |row: &Row| {
+            let (mut bytes, token) = (row.view().bytes().to_vec(), key.token().0.to_le_bytes());
+            let at = bytes.windows(token.len()).position(|it| it == token).unwrap();
+            bytes[at] ^= 1;
+            bytes
+        };
+        let state = State::new(Kind::Counter).to_row(key, row.view().timestamp());
+        let update = Update { change: Change::Increment(1), context: None };
+        let apply = Apply { kind: Kind::Counter, update, read: Vec::new() };
+        for (operation, body) in [
+            (ReplicaOperation::Write, falsified(&state)),
+            (ReplicaOperation::Apply, frame::pack(key.bytes(), &apply, &falsified(&row))),
+        ] {
+            let call = payload(&ReplicaRequest::new(&cluster, operation), &body);
+            let reply = ask_replica(bed, &node, &row, &call).await;
+            assert!(format!("{reply:?}").contains("the token is not its key's"), "{reply:?}");
+        }
+    });
+}

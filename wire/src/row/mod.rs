@@ -189,7 +189,12 @@ impl<'a> RowRef<'a> {
     #[inline]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, RowError> {
         let row = Self::parse_alone(bytes)?;
-        if row.kind() == Kind::Batch { row.check_batch() } else { Ok(row) }
+        match row.kind() {
+            Kind::Value | Kind::Tombstone => Ok(row),
+            Kind::Batch => row.check_batch(),
+            // A merge encodes a state anew, which must not move it to another token.
+            _ => row.key().verify_token().map(|()| row),
+        }
     }
 
     /// Leaves the rows inside a batch unchecked.
