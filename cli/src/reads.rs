@@ -5,11 +5,11 @@ use std::net::ToSocketAddrs;
 
 use ringkv_client::blocking::Client;
 use ringkv_client::{
-    Entry, Error, GetOptions, NodeId, PageOptions, Range, Rows, Timestamp, printable,
+    Entry, Error, GetOptions, Level, NodeId, PageOptions, Range, Rows, Timestamp, printable,
 };
 use serde_json::json;
 
-use crate::arguments::{Get, Key, Listing, Lookup, Mget, Scan};
+use crate::arguments::{Get, Key, Listing, Lookup, Mget, Row, Scan};
 use crate::output::{Failure, Outcome, note, print_bytes, print_line, print_more};
 
 const PAGE_ROWS: u64 = 2000;
@@ -23,7 +23,10 @@ pub(crate) fn get(Get { row, replica, min_timestamp }: Get) -> Outcome {
         replica: replica.map(|name| node_named(&client, &name)).transpose()?,
         min_timestamp: min_timestamp.map(Timestamp),
     };
-    let entry = client.get_with(row.key.bytes(), options)?.ok_or(Failure::NotFound)?;
+    let Some(entry) = client.get_with(row.key.bytes(), options)? else {
+        mention_sorted_rows(&client, &row);
+        return Err(Failure::NotFound);
+    };
     let siblings = entry.siblings().len();
     if siblings > 1 && !row.key.connection.json {
         note(format_args!("the row has {siblings} siblings; put their merge with this --context"));
@@ -37,6 +40,22 @@ pub(crate) fn get(Get { row, replica, min_timestamp }: Get) -> Outcome {
         print_line("")?;
     }
     Ok(())
+}
+
+/// A key alone names the row with an empty sort key, and is easily taken to name them all.
+pub(crate) fn mention_sorted_rows(client: &Client, row: &Row) {
+    if !row.sort().is_empty() || row.key.connection.json {
+        return;
+    }
+    let range = Range { from: b"\0", ..Default::default() };
+    let options =
+        PageOptions { table: &row.key.table, level: Some(Level::One), limit: 1, cursor: None };
+    let page = client.page(Rows::Partition { key: row.key.bytes(), range }, options);
+    if page.is_ok_and(|page| !page.entries.is_empty()) {
+        note(format_args!(
+            "the key has rows with sort keys; list them with `scan`, and name one with --sort"
+        ));
+    }
 }
 
 /// By id, by address, or by a host name for that address.
@@ -73,6 +92,11 @@ pub(crate) fn mget(Mget { keys, place }: Mget) -> Outcome {
 pub(crate) fn scan(Scan { key, from, to, reverse, listing }: Scan) -> Outcome {
     let [from, to] = [&from, &to].map(|bound| bound.as_ref().map(|it| it.as_encoded_bytes()));
     let range = Range { from: from.unwrap_or_default(), to, reverse };
+    if to.is_some_and(|to| to < range.from) {
+        note(format_args!(
+            "--from is above --to, so no row matches; it is the lower bound with --reverse too"
+        ));
+    }
     list(Rows::Partition { key: key.as_encoded_bytes(), range }, &listing)
 }
 

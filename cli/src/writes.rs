@@ -13,6 +13,7 @@ use serde_json::json;
 
 use crate::arguments::{Batch, Connection, Incr, Members, Put, Row, SetCommand, Write};
 use crate::output::{self, Outcome};
+use crate::reads::mention_sorted_rows;
 
 impl Row {
     fn options(&self) -> WriteOptions<'_> {
@@ -79,7 +80,8 @@ fn read_input(limit: usize) -> Result<Vec<u8>, Error> {
 
 pub(crate) fn delete(write: Write) -> Outcome {
     run_write(&write.row.key.connection, |client| {
-        client.delete_with(write.row.key.bytes(), write.options())
+        let deleted = client.delete_with(write.row.key.bytes(), write.options());
+        deleted.inspect(|_| mention_sorted_rows(client, &write.row))
     })
 }
 

@@ -10,6 +10,7 @@ use ringkv_wire::{NodeId, Timestamp};
 use crate::error::unavailable;
 
 const PEERS_MAX: usize = 8;
+/// A wider tolerance allows more.
 const SLACK_MAX: Duration = Duration::from_millis(500);
 /// Monotonic clocks drift, so an older reading says too little.
 const AGE_MAX: Duration = Duration::from_secs(600);
@@ -47,7 +48,7 @@ impl Clocks {
         now: Duration,
     ) {
         let slack = (now - asked_at) / 2;
-        if slack <= SLACK_MAX {
+        if slack <= SLACK_MAX.max(self.tolerance / 10) {
             self.readings.retain(|reading| reading.peer != peer);
             self.readings.drain(..self.readings.len().saturating_sub(PEERS_MAX - 1));
             self.readings.push(Reading { peer, clock, taken_at: now - slack, slack });
@@ -130,5 +131,8 @@ mod tests {
         let mut clocks = Clocks::new(5 * SECOND, None);
         clocks.record(NodeId(1), Timestamp(0), SECOND, 9 * SECOND);
         assert_eq!(clocks.witnesses(), 0);
+        clocks.tolerance = 40 * SECOND;
+        clocks.record(NodeId(1), Timestamp(0), SECOND, 9 * SECOND);
+        assert_eq!(clocks.witnesses(), 1);
     }
 }

@@ -5,31 +5,9 @@ use std::io::Write;
 use std::str::FromStr;
 
 use encoding_rs::Encoding;
-use jiff::civil::DateTime;
-use jiff::fmt::strtime::BrokenDownTime;
-use jiff::tz::Offset;
 use ringkv_client::json::Record;
 
-/// A day, then perhaps a time, then perhaps an offset.
-const DAYS: [&str; 15] = [
-    "%Y-%m-%d",
-    "%Y/%m/%d",
-    "%Y.%m.%d",
-    "%d.%m.%Y",
-    "%d %b %Y",
-    "%d %B %Y",
-    "%d-%b-%Y",
-    "%b %d, %Y",
-    "%B %d, %Y",
-    "%b %d %Y",
-    "%d/%m/%Y",
-    "%d-%m-%Y",
-    "%m/%d/%Y",
-    "%m-%d-%Y",
-    "%m.%d.%Y",
-];
-const TIMES: [&str; 5] = ["", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p"];
-const OFFSETS: [&str; 5] = ["", "Z", " UTC", " %:z", " %z"];
+use super::times::Times;
 
 #[derive(Clone, Debug, clap::Args)]
 pub(super) struct Columns {
@@ -42,9 +20,8 @@ pub(super) struct Columns {
     /// A column to look rows up by, under its own name; may be repeated
     #[arg(long, value_name = "COL", value_delimiter = ',', requires = "key")]
     pub(super) index: Vec<String>,
-    /// How to read a date such as 01/04/2026
-    #[arg(long, ignore_case = true, requires = "sort")]
-    date_order: Option<DateOrder>,
+    #[command(flatten)]
+    times: Times,
     /// The file's encoding, such as windows-1252 [default: UTF-8, or UTF-16 with a byte-order mark]
     #[arg(long, value_name = "NAME", value_parser = encoding)]
     pub(super) encoding: Option<&'static Encoding>,
@@ -66,14 +43,6 @@ enum SortKind {
     Text,
     Time,
     Int,
-}
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum DateOrder {
-    /// Day first
-    Dmy,
-    /// Month first
-    Mdy,
 }
 
 impl FromStr for SortColumn {
@@ -145,7 +114,7 @@ impl Columns {
             }),
             SortKind::Time => {
                 // With the fraction last, a bound such as 09:30:00Z sorts before all of its second.
-                let time = self.time(cell.trim())?;
+                let time = self.times.in_utc(cell.trim())?;
                 write!(sort, "{time:.0}Z.{:09}", time.subsec_nanosecond())
             }
             SortKind::Int => match (digits(cell).parse::<u64>(), digits(cell).parse::<i64>()) {
@@ -158,46 +127,6 @@ impl Columns {
         sort.extend((!is_last).then_some(if kind == SortKind::Text { 1 } else { b'|' }));
         Ok(())
     }
-
-    /// In UTC, which a time without an offset is taken to be in.
-    fn time(&self, text: &str) -> Result<DateTime, &'static str> {
-        let mut iso = text.parse().map(|time| Offset::UTC.to_datetime(time));
-        // The name of a zone would be ignored.
-        if !text.contains('[') {
-            iso = iso.or_else(|_| text.parse());
-        }
-        let is_usual = |time: &DateTime| (1000..).contains(&time.year());
-        if let Some(time) = iso.ok().filter(is_usual) {
-            return Ok(time);
-        }
-        let is_allowed = |day: &&&str| match self.date_order {
-            Some(DateOrder::Dmy) => !day.starts_with("%m"),
-            Some(DateOrder::Mdy) => !(day.starts_with("%d") && day.contains("%m")),
-            None => true,
-        };
-        let mut readings =
-            DAYS.iter().filter(is_allowed).filter_map(|day| spelt(day, text)).filter(is_usual);
-        let first = readings.next().ok_or_else(|| why_no_time(text))?;
-        match readings.all(|other| other == first) {
-            true => Ok(first),
-            false => Err(
-                "which may have its day or its month first; say which with --date-order dmy or mdy",
-            ),
-        }
-    }
-}
-
-fn why_no_time(text: &str) -> &'static str {
-    let has_year = text.split(|c: char| !c.is_ascii_digit()).any(|number| number.len() == 4);
-    if text.is_empty() {
-        "and every row needs a time"
-    } else if text.parse::<f64>().is_ok() {
-        "a number that may be in any unit; save it as a date, or sort by it as :int"
-    } else if !has_year {
-        "which has no year of four digits"
-    } else {
-        "which is not a time such as 2026-04-01T09:30:00Z; it needs a real day in any --date-order given, an English month, and an offset in place of a zone's name"
-    }
 }
 
 /// `7.0` and `7,0` are 7. But `7.000` may be 7,000, and a longer number may have been rounded as a float.
@@ -207,22 +136,10 @@ fn digits(cell: &str) -> &str {
     whole.filter(|whole| whole.len() <= 15).unwrap_or(cell)
 }
 
-fn spelt(day: &str, text: &str) -> Option<DateTime> {
-    let (day, length) = BrokenDownTime::parse_prefix(day, text).ok()?;
-    let (day, rest) = (day.to_date().ok()?, text[length..].trim_start_matches([',', 'T']));
-    let mut formats = TIMES.iter().flat_map(|time| OFFSETS.map(|offset| format!("{time}{offset}")));
-    let time = formats.find_map(|format| BrokenDownTime::parse(format, rest).ok())?;
-    let local = day.to_datetime(if time.hour().is_some() {
-        time.to_time().ok()?
-    } else {
-        Default::default()
-    });
-    Some(Offset::UTC.to_datetime(time.offset().unwrap_or(Offset::UTC).to_timestamp(local).ok()?))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::transfer::times::DateOrder;
 
     fn sort_key(
         spec: &str,
@@ -230,8 +147,9 @@ mod tests {
         cells: &[&str],
     ) -> Result<String, String> {
         let sort = spec.split(',').map(|column| column.parse().unwrap()).collect();
+        let times = Times { date_order, time_zone: None };
         let columns =
-            Columns { key: Some("k".into()), sort, index: Vec::new(), date_order, encoding: None };
+            Columns { key: Some("k".into()), sort, index: Vec::new(), times, encoding: None };
         let cells: Vec<_> = ["k"].iter().chain(cells).map(|&cell| cell.into()).collect();
         columns.record(&cells, Vec::new()).map(|record| String::from_utf8(record.sort).unwrap())
     }

@@ -13,6 +13,7 @@ mod line;
 mod repeats;
 mod source;
 mod store;
+mod times;
 
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};

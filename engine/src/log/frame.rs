@@ -112,6 +112,11 @@ impl<'a> Frame<'a> {
     }
 }
 
+/// Where the frame at `offset` ends, if its header is intact.
+pub(crate) fn claimed_end(segment: &[u8], seed: u64, offset: usize) -> Option<usize> {
+    Header::decode(segment.get(offset..)?, seed, offset).map(|header| offset + header.padded_bytes)
+}
+
 /// Rebuilds the one bad sector of the frame at `offset`, if that makes it whole. Gives its place.
 pub(crate) fn mend(segment: &mut [u8], seed: u64, offset: usize) -> Option<usize> {
     let bytes = segment.get(offset..)?;

@@ -99,12 +99,16 @@ impl<E: Host> Shard<E> {
                 found.push((offset, witness, bytes.len(), padded_bytes));
                 offset += padded_bytes;
                 last_end = offset;
-            } else if offset == last_end
-                && let Some(at) = frame::mend(bytes, seed, offset)
-            {
-                self.write_back(name, bytes, at - at % BLOCK_BYTES).await;
             } else {
-                offset += BLOCK_BYTES;
+                let claimed_end = frame::claimed_end(bytes, seed, offset);
+                if (offset == last_end || claimed_end.is_some())
+                    && let Some(at) = frame::mend(bytes, seed, offset)
+                {
+                    self.write_back(name, bytes, at - at % BLOCK_BYTES).await;
+                } else {
+                    last_end = claimed_end.unwrap_or(last_end);
+                    offset += BLOCK_BYTES;
+                }
             }
             self.env.pace().await;
         }

@@ -150,6 +150,23 @@ fn any_one_sector_of_the_last_write_before_a_crash_is_rebuilt() {
 }
 
 #[test]
+fn a_last_write_is_rebuilt_to_witness_the_loss_of_the_one_before() {
+    let mut rig = Rig::new(1);
+    (rig.options.segment_bytes, rig.options.memtable_bytes) = (1 << 16, 1 << 20);
+    rig.run(async |node| {
+        node.put(0, 2000).await.unwrap();
+        node.put(1, 2000).await.unwrap();
+    });
+    let (saved, log) = (rig.save(), rig.files("log").remove(0));
+    for in_last in [4096 + 8, 4096 + 600] {
+        rig.restore(&saved);
+        [600, 1200, in_last].into_iter().for_each(|at| rig.drive().flip_bit(&log, at, 0));
+        let lost = check_aftermath(&rig, &log);
+        assert!(lost.contains(&0) && !lost.contains(&1), "{lost:?}");
+    }
+}
+
+#[test]
 fn damage_in_mid_log_is_not_taken_for_a_torn_tail() {
     let (rig, logs) = killed_rig(1);
     ruin(&rig, &logs[0], 50);

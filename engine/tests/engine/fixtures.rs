@@ -86,15 +86,17 @@ fn todays_formats_round_trip() {
 }
 
 #[test]
-fn version_1_is_still_readable() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1");
-    let rig = Rig::new(1);
-    for path in files_under(root.clone()) {
-        rig.drive().import(
-            Path::new(DIR).join(path.strip_prefix(&root).unwrap()),
-            &fs::read(&path).unwrap(),
-        );
+fn every_version_is_still_readable() {
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
+    for root in ["v1", "v2"].map(|version| fixtures.join(version)) {
+        let rig = Rig::new(1);
+        for path in files_under(root.clone()) {
+            rig.drive().import(
+                Path::new(DIR).join(path.strip_prefix(&root).unwrap()),
+                &fs::read(&path).unwrap(),
+            );
+        }
+        assert!(["log", "val", "sst"].iter().all(|kind| !rig.files(kind).is_empty()));
+        check(&rig);
     }
-    assert!(["log", "val", "sst"].iter().all(|kind| !rig.files(kind).is_empty()));
-    check(&rig);
 }

@@ -31,6 +31,9 @@ impl<E: Env> Control<E> {
         if view.cluster.full_members().any(|member| member.id == ready.node) {
             self.compare_epochs(view.cluster.full_members()).await;
         }
+        if self.identity.lineage.get().is_old_copy {
+            return;
+        }
         if !self.claim_addresses().await {
             let this = self.clone();
             self.spawn(async move {

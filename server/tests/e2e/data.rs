@@ -50,6 +50,9 @@ fn rows_are_batched_scanned_looked_up_and_expire() {
         json!({ "isin": "X", "note": "a=b" })
     );
     assert_eq!(text(&cluster, "scan k --from z --to a") + &text(&cluster, "lookup isin Z"), "");
+    fails(&cluster, "scan k --reverse --from z --to a", 0, "--from is above --to");
+    fails(&cluster, "get k", 1, "rows with sort keys");
+    fails(&cluster, "delete k", 0, "rows with sort keys");
     assert_eq!(text(&cluster, "lookup isin X").lines().count(), 2);
     assert_eq!(text(&cluster, "lookup note a=b"), "k\td\t4\n");
 

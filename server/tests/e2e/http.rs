@@ -149,7 +149,7 @@ fn batches_scans_lookups_and_updates_have_routes() {
     let rows = r#"{"rows": [{"sort": "a", "value": "1", "index": {"isin": "X/Y"}}, {"sort": "b", "value": "2"}, {"sort": "c", "delete": true}]}"#;
     assert_eq!(call("POST /batch/k", rows).status, 204);
     assert_eq!(call("PUT /kv/k?sort=d&ttl=1h&index=isin=X/Y&index=b=c", "4").status, 204);
-    let page = parsed(call("GET /scan/k?reverse=true&limit=2", ""));
+    let page = parsed(call("GET /scan/k?reverse&limit=2", ""));
     assert_eq!([&page["rows"][0]["value"], &page["rows"][1]["sort"]], ["4", "b"]);
     let cursor = page["cursor"].as_str().unwrap();
     let page = parsed(call(&format!("GET /scan/k?reverse=true&cursor={cursor}"), ""));

@@ -1,5 +1,6 @@
 //! `import` and `export`.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Stdio;
 
@@ -193,14 +194,26 @@ fn an_import_and_an_export_that_are_killed_resume_with_the_right_counts() {
     assert_eq!(counts, b"read 9001 rows: stored 7000, rejected 1, repeated keys 2000\n");
     assert_eq!(text(&cluster, "get 5"), r#"{"k":"5","v":"7005"}"#);
 
+    let out = dir.path().join("out");
+    std::fs::write(&out, "an earlier export").unwrap();
+    std::fs::set_permissions(&out, PermissionsExt::from_mode(0o600)).unwrap();
     interrupt("export --output out");
+    assert_eq!(std::fs::read_to_string(&out).unwrap(), "an earlier export");
     exits(0, &mut run("export --output out"));
-    let out = std::fs::read_to_string(dir.path().join("out")).unwrap();
+    assert_eq!(out.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert!(!dir.path().join("out.partial").exists());
+    let out = std::fs::read_to_string(out).unwrap();
     assert_eq!(
         (out.lines().count(), std::collections::BTreeSet::from_iter(out.lines()).len()),
         (7000, 7000)
     );
     fails(&cluster, "export --checkpoint c", 2, "--output");
+
+    std::os::unix::fs::symlink("far", dir.path().join("link")).unwrap();
+    exits(0, &mut run("export --output link"));
+    assert!(dir.path().join("link").is_symlink());
+    std::fs::set_permissions(dir.path().join("far"), PermissionsExt::from_mode(0o400)).unwrap();
+    assert!(exits(2, &mut run("export --output link")).1.contains("read-only"));
 }
 
 #[test]

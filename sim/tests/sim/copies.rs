@@ -28,6 +28,8 @@ fn a_copy_from_before_a_restart_hides_no_write_and_stays_refused() {
         c.start();
         assert_holds_or_fails(client.get("k").await, "v");
         assert_stops(bed, &c).await;
+        c.machine().drive().restore(&copy);
+        assert_says(c.serve().await, "old copy");
         b.stop().await;
         assert_says(c.serve().await, "old copy");
     });

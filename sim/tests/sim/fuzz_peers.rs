@@ -6,13 +6,14 @@ use ringkv_sim_world::{SimSocket, fuzz, mutate};
 use ringkv_wire::frame::{self, Decoded, Head};
 use ringkv_wire::handshake::{Greeting, Hello, PREAMBLE, Purpose, Welcome, decode_opening};
 use ringkv_wire::limits::FRAME_BYTES_MAX;
+use ringkv_wire::message::{Admin, Operation};
 use ringkv_wire::peer::{
     Apply, Ballot, ControlReply, ControlRequest, Proof, Proposal, Relay, ReplicaOperation,
     ReplicaReply, ReplicaRequest, Rumours, Scan, Stream, Verdict,
 };
 use ringkv_wire::repair::{Chunk, Finished, RepairReply, RepairRequest, SafePoint, Scope, Summary};
 use ringkv_wire::state::{Change, State, Update};
-use ringkv_wire::{ClusterId, Cut, Epoch, Kind, Member, NodeId, Span, Tokens, UnitId};
+use ringkv_wire::{ClusterId, Cut, Epoch, Kind, Member, NodeId, Span, TableSpec, Tokens, UnitId};
 use sha2::Sha256;
 
 use crate::fuzz::{REQUESTS_PER_KIND, assert_all_serve, batch_of, framed, fuzz_head, payload};
@@ -340,5 +341,19 @@ fn a_state_or_an_update_under_a_false_token_is_refused() {
             let reply = ask_replica(bed, &node, &row, &call).await;
             assert!(format!("{reply:?}").contains("the token is not its key's"), "{reply:?}");
         }
+    });
+}
+
+#[test]
+fn a_promise_of_the_highest_ballot_does_not_stop_a_node() {
+    scenario(1, async |bed| {
+        let (node, current) = lone_node(bed).await;
+        let prepare =
+            ControlRequest::Prepare { current, ballot: Ballot { round: !0, proposer: NodeId(0) } };
+        let reply = ask(bed, &node, CONTROL, &payload(&prepare, &[])).await;
+        assert_eq!(reply, Some(ControlReply::Promised(None)));
+        let create = Operation::Admin(Admin::CreateTable(TableSpec::new("t")).into());
+        bed.probe(&node).await.call(create, &[]).await.unwrap();
+        assert!(bed.probe(&node).await.describe().await.unwrap().table_named("t").is_ok());
     });
 }

@@ -122,6 +122,27 @@ fn a_sloppy_write_reaches_all_owners_though_its_holders_lose_power() {
 }
 
 #[test]
+fn a_node_that_has_heard_no_peer_stands_in_for_a_lone_owner() {
+    scenario(3, async |bed| {
+        bed.form(2).await;
+        let client = bed.client();
+        let spec = ringkv_wire::TableSpec {
+            replicas: "1".parse().unwrap(),
+            ..ringkv_wire::TableSpec::new("lone")
+        };
+        client.call(Request::CreateTable(&spec)).await.unwrap();
+        let owner = client.replicas("lone", b"k").await.unwrap()[0];
+        for node in bed.nodes() {
+            node.stop().await;
+        }
+        bed.nodes().iter().find(|node| node.id() != owner).unwrap().serve().await.unwrap();
+        bed.world.sleep(10 * SECOND).await;
+        let options = WriteOptions { table: "lone", ..write_at(Level::SloppyQuorum) };
+        client.put_with("k", "v", options).await.unwrap();
+    });
+}
+
+#[test]
 fn a_stand_in_with_a_full_quota_is_not_counted() {
     scenario(3, async |bed| {
         bed.form_with(5, |config| config.hint_quota_bytes = 0).await;

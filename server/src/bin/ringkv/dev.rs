@@ -4,7 +4,8 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStderr, Command, Stdio};
+use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
@@ -40,6 +41,7 @@ pub(crate) struct Arguments {
 struct Node {
     address: SocketAddr,
     process: Child,
+    logs: Option<JoinHandle<()>>,
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
@@ -89,19 +91,29 @@ fn start(arguments: &Arguments, index: u16) -> Result<Node> {
             .arg(dir.join("node1").join(SECRET_FILE));
     }
     // In a group of its own a node gets Ctrl-C from here alone, so it is never taken for a crash.
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).process_group(0);
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
     #[allow(unsafe_code, reason = "the nodes must stop even if this process is killed")]
     // SAFETY: the closure makes one system call, which is safe between fork and exec.
     unsafe {
         command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?));
     }
 
-    let mut node = Node { address, process: command.spawn()? };
+    let mut process = command.spawn()?;
+    let logs = Some(pass_on_logs(name.clone(), process.stderr.take().expect("it was piped")));
+    let mut node = Node { address, process, logs };
     let output = node.process.stdout.take().expect("it was piped");
     if BufReader::new(output).read_line(&mut String::new())? == 0 {
         bail!("{name} could not start, for the reason above");
     }
     Ok(node)
+}
+
+fn pass_on_logs(name: String, logs: ChildStderr) -> JoinHandle<()> {
+    thread::spawn(move || {
+        for line in BufReader::new(logs).lines().map_while(Result::ok) {
+            let _ = writeln!(std::io::stderr(), "{name}: {line}");
+        }
+    })
 }
 
 impl Node {
@@ -117,5 +129,6 @@ impl Drop for Node {
     fn drop(&mut self) {
         self.ask_to_stop();
         let _ = self.process.wait();
+        self.logs.take().map(JoinHandle::join);
     }
 }

@@ -62,7 +62,9 @@ impl<E: Env> Plan<E> {
     }
 
     pub(in crate::shard) fn needs_a_peer(&self) -> bool {
-        !self.needed.is_met(self.routes.me.map_or(0, |me| self.seat(me)))
+        let own = self.routes.me.map_or(0, |me| self.seat(me));
+        let may_stand_in = self.is_sloppy && own == 0;
+        self.needed.lacking(own) > usize::from(may_stand_in)
     }
 
     pub(super) fn members_in(&self, seats: Seats) -> impl Iterator<Item = MemberIndex> {

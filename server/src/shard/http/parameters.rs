@@ -79,7 +79,9 @@ impl Parameters {
             "min-timestamp" => self.min_timestamp = Some(timestamp()?),
             "sort" | "from" => self.sort = value,
             "to" => self.to = Some(value),
-            "reverse" => self.reverse = parsed(name, &value.to_ascii_lowercase())?,
+            "reverse" => {
+                self.reverse = value.is_empty() || parsed(name, &value.to_ascii_lowercase())?
+            }
             "limit" => self.limit = Some(parsed(name, &value)?),
             "cursor" => self.cursor = Some(parsed(name, &value)?),
             "context" => self.context = Some(parsed(name, &value)?),
