@@ -13,6 +13,8 @@ async fn assert_stops(bed: &Testbed<'_>, node: &Node) {
 fn a_copy_from_before_a_restart_hides_no_write_and_stays_refused() {
     scenario(10, async |bed| {
         let ([a, b, c], client) = three_nodes_with(bed, without_hints).await;
+        settle(bed, &client).await;
+        bed.world.sleep(5 * SECOND).await;
         c.stop().await;
         let copy = c.machine().drive().image();
         c.serve().await.unwrap();
