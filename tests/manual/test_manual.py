@@ -1,6 +1,8 @@
 """The manual's examples work as written. manual_blocks.py has the marks that a page may use."""
 
+import json
 import re
+import subprocess
 import sys
 from collections import defaultdict
 from itertools import takewhile
@@ -87,12 +89,16 @@ def test_the_readmes_python_runs(tmp_path: Path) -> None:
 
 
 def test_the_readmes_rust_runs(tmp_path: Path) -> None:
-    # The client that the binary was built with is at hand, and building another is slow.
-    libraries = BINARY.with_name("deps")
-    client = max(libraries.glob("libringkv_client-*.rlib"), key=lambda path: path.stat().st_mtime)
-    rustc = ["rustc", "--edition=2024", f"-L{libraries}", f"--extern=ringkv_client={client}"]
-    if BINARY.parent.name == "release":
-        rustc += ["-Clto=thin", "-Cpanic=abort"]
+    # This is the build that scripts/test has made, so cargo only says where its files are.
+    build = ["cargo", "build", "--workspace", "--locked", "--lib", "--bins", "--examples"]
+    messages = subprocess.check_output([*build, "--message-format=json"], cwd=ROOT).splitlines()
+    files = [Path(name) for line in messages for name in json.loads(line).get("filenames", [])]
+    rustc = [
+        "rustc",
+        "--edition=2024",
+        *(f"-Ldependency={directory}" for directory in {file.parent for file in files}),
+        *(f"--extern=ringkv_client={it}" for it in files if it.match("libringkv_client*")),
+    ]
     with sandbox(tmp_path) as box:
         example = box.aimed_here(README["rust"].text)
         source = tmp_path / "readme.rs"
