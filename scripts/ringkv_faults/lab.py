@@ -8,7 +8,7 @@ from itertools import count, product
 from pathlib import Path
 from typing import Self
 
-from ringkv_bench.options import output_of
+from ringkv_bench.options import BenchError, output_of
 from ringkv_bench.process import Server
 
 SUBNET = "10.77.0"
@@ -76,7 +76,12 @@ class Lab(ExitStack):
         for link in ("lo", "eth0"):
             ip(f"-n {node.host} link set {link} up")
         node.nft(FILTER)
-        self.nodes.append(self.enter_context(node))
+        try:
+            self.nodes.append(self.enter_context(node))
+        except BenchError as error:
+            # It tells a slow join from one that is held up, and by what.
+            status = self.ringkv("status").stdout.decode() if self.nodes else ""
+            raise BenchError(f"{error}\n{status}") from error
         if number == 1:
             # Nodes beyond loopback are secure, and every client here finds its credentials so.
             os.environ["RINGKV_TOKEN"] = (directory / "admin.token").read_text()
