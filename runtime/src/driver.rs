@@ -12,6 +12,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use crate::Parts;
+use crate::courtesy::Courtesy;
 use crate::ring::Addressee;
 use crate::thread::Pulse;
 
@@ -21,7 +22,7 @@ const EXTRA_ENTERS_MAX: usize = 4;
 
 pub(crate) async fn drive(parts: &Parts, pulse: &Pulse, finished: &Cell<bool>) {
     let Parts { ring, sockets, timers, scheduler, doorbell } = parts;
-    let mut completions = Vec::new();
+    let (mut completions, mut courtesy) = (Vec::new(), Courtesy::default());
     loop {
         let mut settled = scheduler.settle().await;
         if scheduler.before_io.pass() {
@@ -63,8 +64,7 @@ pub(crate) async fn drive(parts: &Parts, pulse: &Pulse, finished: &Cell<bool>) {
 
         if scheduler.has_background_work() {
             if settled && !has_news {
-                // Where the CPU is shared, another thread's requests come before this one's chores.
-                std::thread::yield_now();
+                courtesy.offer_cpu(crate::timers::now, std::thread::yield_now);
                 scheduler.after_background_poll.wait().await;
             } else {
                 glommio::executor().yield_task_queue_now().await;

@@ -7,6 +7,7 @@
 #![allow(clippy::disallowed_methods, reason = "this crate is where real time and threads live")]
 
 mod buffers;
+mod courtesy;
 mod cpus;
 mod disk;
 mod doorbell;
