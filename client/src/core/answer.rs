@@ -64,6 +64,7 @@ impl<T> Core<T> {
                 }
             }
             (Answer::Cluster(cluster), _) if refreshing => {
+                cluster.validate()?;
                 operation.attempts.clear();
                 let newest = self.cluster().map(|ours| ours.epoch).max(Some(cluster.epoch));
                 if newest < Some(self.epoch_heard) {

@@ -258,6 +258,7 @@ impl<T> Core<T> {
             Answer::Failed(failure) => return Err(failure.message),
             _ => return Err("it answered a ping with something else".into()),
         };
+        cluster.validate()?;
         self.links[index].ping = Ping::None;
         self.adopt(now, *cluster);
         match self.links.get(index).map(|link| link.node) {

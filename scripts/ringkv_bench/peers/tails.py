@@ -77,7 +77,8 @@ def tail(bench: Bench, chosen: dict[str, Server]) -> None:
     bench.explain(
         f"tail: runs of {seconds:g} s at {RATE:,} req/s. So that compaction is sure to run, each "
         f"store is asked for a full one every {COMPACTION_PERIOD_SECONDS} s, or when the last has "
-        "ended (`ringkv compact`, `COMPACT`). The bytes written show how much each did."
+        "ended (`ringkv compact`, `COMPACT`). The bytes written show how much each did. A "
+        "peer that cannot keep up has requests time out, which are not counted as faults."
     )
 
 

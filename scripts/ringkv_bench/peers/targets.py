@@ -61,8 +61,10 @@ def check_the_runs(bench: Bench) -> None:
 
     count = 0
     for cell, systems in bench.runs.items():
-        checked = [run for runs in systems.values() for run in runs if "errors" in run]
-        count += faults(checked, "misses")
-        if cell.startswith(CURVE):
-            count -= sum(run["errors"] for run in checked)
+        for system, runs in systems.items():
+            checked = [run for run in runs if "errors" in run]
+            count += faults(checked, "misses")
+            # A rate may be offered that a system cannot serve. In `tail` only a peer is excused.
+            if cell.startswith(CURVE) or (cell == TAIL and system != "ringkv"):
+                count -= sum(run["errors"] for run in checked)
     bench.report.none("Errors, misses, and wrong or stale values", count)

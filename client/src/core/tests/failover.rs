@@ -222,3 +222,12 @@ fn a_flush_gives_up_on_a_lost_node_and_goes_to_no_other() {
         assert!(script.time < ms(7000));
     }
 }
+
+#[test]
+fn a_description_that_is_unusable_is_not_routed_by() {
+    let mut script = Script::cold(3);
+    script.cluster.members.push(member(0));
+    script.get(b"k");
+    let error = script.result().unwrap_err().to_string();
+    assert!(error.contains("a member twice") && script.core.cluster().is_none(), "{error}");
+}

@@ -220,8 +220,9 @@ impl Script {
 
     fn create_table(&mut self, name: &str) {
         let id = self.cluster.next_table_id;
+        let spec = TableSpec { name: name.into(), ..self.cluster.tables[0].spec.clone() };
         self.cluster.tables.retain(|table| table.spec.name != name);
-        self.cluster.tables.push(Table { id, spec: TableSpec::new(name) });
+        self.cluster.tables.push(Table { id, spec });
         self.cluster.next_table_id.0 += 1;
         self.cluster.epoch = self.cluster.epoch.next();
     }
