@@ -26,16 +26,20 @@ def round_trips(client, key, count=20):
 
 
 @contextmanager
-def signalled(node, number):
+def signalled(node, number, handler):
     """Freezes the node, and signals this process once a request waits there."""
 
     def send():
         eventually(node.has_unread_request)
         os.kill(os.getpid(), number)
 
-    with node.frozen(), ThreadPoolExecutor() as pool:
-        pool.submit(send)
-        yield
+    before = signal.signal(number, handler)
+    try:
+        with node.frozen(), ThreadPoolExecutor() as pool:
+            pool.submit(send)
+            yield
+    finally:
+        signal.signal(number, before)
 
 
 def test_threads_share_a_client(addr, key):
@@ -60,7 +64,9 @@ def test_other_threads_run_while_a_call_waits_and_close_lets_it_end(lone):
 def test_ctrl_c_ends_a_call_and_the_client_goes_on(lone, keys):
     client = connect(lone.address)
     client.put("k", "v")
-    with signalled(lone, signal.SIGINT), pytest.raises(KeyboardInterrupt):
+    # A shell's background job starts with SIGINT ignored, and Python then sets no handler.
+    ctrl_c = signalled(lone, signal.SIGINT, signal.default_int_handler)
+    with ctrl_c, pytest.raises(KeyboardInterrupt):
         client.get_many(["other"] * keys, timeout="1d")
     assert client.get("k").value == b"v"
 
@@ -73,10 +79,8 @@ def test_a_signal_handler_may_use_the_client_whose_call_it_interrupts(lone):
         lone.process.send_signal(signal.SIGCONT)
         seen.append(client.get("k"))
 
-    before = signal.signal(signal.SIGUSR1, handle)
-    with signalled(lone, signal.SIGUSR1):
+    with signalled(lone, signal.SIGUSR1, handle):
         assert [client.get("k")] == seen
-    signal.signal(signal.SIGUSR1, before)
 
 
 def test_children_forked_among_busy_threads_get_their_own_connections(addr, key):
