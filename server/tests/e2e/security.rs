@@ -194,10 +194,9 @@ fn a_revoked_token_stops_working_on_open_connections_and_stays_so() {
 
     admin.revoke_token(id).unwrap();
     let refusal = client.put("k", "late").unwrap_err();
-    assert!(
-        refusal.kind() == ErrorKind::Refused && refusal.to_string().contains("revoked"),
-        "{refusal}"
-    );
+    // A ping that is refused closes its link, and a put that was sent behind it gets no answer.
+    assert!(matches!(refusal.kind(), ErrorKind::Refused | ErrorKind::Unknown), "{refusal}");
+    assert!(refusal.to_string().contains("revoked"), "{refusal}");
 
     for node in &mut secure.cluster.nodes {
         node.kill();
