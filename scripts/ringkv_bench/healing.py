@@ -75,11 +75,17 @@ def catch_up(site: Site, report: Report, by_hints: bool) -> None:
         Load(site.options, keys, BLOB_BYTES).preload(others)
         returned = time.monotonic()
         away.start()
-        brought = ("hints_delivered",) if by_hints else ("repair", "rows_sent")
-        pending = "hint_bytes" if by_hints else "repair_slices"
-        wait_for(away, lambda: total(away, *brought) >= keys and total(away, pending) == 0)
+
+        def has_all() -> bool:
+            # Hints that outrun their writer are dropped, and repair brings those rows.
+            brought = total(away, "hints_delivered") + total(away, "repair", "rows_sent")
+            return brought >= keys and total(away, "hint_bytes") + total(away, "repair_slices") == 0
+
+        wait_for(away, has_all)
         what = f"{name}: {keys:,} missed writes of 10 KB arrive"
         report.at_most(what, time.monotonic() - returned, 30, " s")
+        if by_hints:
+            report.none("hints: rows left to repair", max(0, keys - total(away, "hints_delivered")))
         for node in others:
             node.kill()
         missing = 0
