@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
 from . import trace
 from .load import Load, faults
@@ -30,7 +31,10 @@ def verdicts(nodes: list[Ringkv], health: str) -> int:
 
 def total(node: Ringkv, *path: str) -> int:
     """A figure of `ringkv status`, summed over the nodes that answer."""
-    values = node.nodes()
+    return sum_of(node.nodes(), *path)
+
+
+def sum_of(values: list[dict[str, Any]], *path: str) -> int:
     for name in path:
         values = [value[name] for value in values if name in value]
     return sum(map(int, map(str, values)))
@@ -78,8 +82,10 @@ def catch_up(site: Site, report: Report, by_hints: bool) -> None:
 
         def has_all() -> bool:
             # Hints that outrun their writer are dropped, and repair brings those rows.
-            brought = total(away, "hints_delivered") + total(away, "repair", "rows_sent")
-            return brought >= keys and total(away, "hint_bytes") + total(away, "repair_slices") == 0
+            seen = away.nodes()
+            brought = sum_of(seen, "hints_delivered") + sum_of(seen, "repair", "rows_sent")
+            pending = sum_of(seen, "hint_bytes") + sum_of(seen, "repair_slices")
+            return brought >= keys and pending == 0
 
         wait_for(away, has_all)
         what = f"{name}: {keys:,} missed writes of 10 KB arrive"
