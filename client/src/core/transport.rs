@@ -255,6 +255,11 @@ impl<T> Core<T> {
     fn take_pong(&mut self, now: Now, index: usize, answer: Answer) -> Result<(), String> {
         let cluster = match answer {
             Answer::Cluster(cluster) => cluster,
+            // What was sent behind the ping gets its own answer. Closing would leave it unknown.
+            Answer::Failed(_) if self.links[index].unanswered > 0 => {
+                self.links[index].ping = Ping::None;
+                return Ok(());
+            }
             Answer::Failed(failure) => return Err(failure.message),
             _ => return Err("it answered a ping with something else".into()),
         };

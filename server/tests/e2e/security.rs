@@ -194,8 +194,7 @@ fn a_revoked_token_stops_working_on_open_connections_and_stays_so() {
 
     admin.revoke_token(id).unwrap();
     let refusal = client.put("k", "late").unwrap_err();
-    // A ping that is refused closes its link, and a put that was sent behind it gets no answer.
-    assert!(matches!(refusal.kind(), ErrorKind::Refused | ErrorKind::Unknown), "{refusal}");
+    assert_eq!(refusal.kind(), ErrorKind::Refused, "{refusal}");
     assert!(refusal.to_string().contains("revoked"), "{refusal}");
 
     for node in &mut secure.cluster.nodes {

@@ -231,3 +231,15 @@ fn a_description_that_is_unusable_is_not_routed_by() {
     let error = script.result().unwrap_err().to_string();
     assert!(error.contains("a member twice") && script.core.cluster().is_none(), "{error}");
 }
+
+#[test]
+fn a_refused_ping_leaves_a_write_to_its_own_answer() {
+    let mut script = Script::new(1);
+    script.refuses_pings = true;
+    script.put();
+    let (put, pings) = (script.next(), script.describes);
+    script.pass_until(|script| script.describes > pings);
+    assert!(script.connections.contains_key(&put.link));
+    script.answer(&put, failed(FailureKind::Forbidden));
+    assert_eq!(script.error_kind(), ErrorKind::Refused);
+}

@@ -89,6 +89,7 @@ struct Script {
     dials: Vec<SocketAddr>,
     writes: usize,
     describes: usize,
+    refuses_pings: bool,
 }
 
 impl Script {
@@ -108,6 +109,7 @@ impl Script {
             dials: Vec::new(),
             writes: 0,
             describes: 0,
+            refuses_pings: false,
         }
     }
 
@@ -290,7 +292,11 @@ impl Script {
             let (id, request, body) = (frame.id, frame.head, frame.body.to_vec());
             if request.operation == Operation::Describe {
                 self.describes += 1;
-                self.reply(link, id, Answer::Cluster(Box::new(self.cluster.clone())), &[]);
+                let answer = match self.refuses_pings {
+                    true => failed(FailureKind::Forbidden),
+                    false => Answer::Cluster(Box::new(self.cluster.clone())),
+                };
+                self.reply(link, id, answer, &[]);
             } else {
                 self.asked.push_back(Asked { link, node, shard, id, request, body });
             }
