@@ -53,6 +53,27 @@ fn hints_alone_bring_a_node_what_it_missed_though_their_holders_restart() {
 }
 
 #[test]
+fn hints_keep_up_with_the_log_on_disks_that_are_slow_to_sync() {
+    scenario(2, async |bed| {
+        let ([a, b, c], client) = three_nodes(bed).await;
+        c.stop().await;
+        bed.world.sleep(10 * SECOND).await;
+        for holder in [a, b] {
+            holder.machine().drive().set_latency(2 * MILLISECOND..=2 * MILLISECOND);
+        }
+        let value = "v".repeat(10_000);
+        let write = async |writer: usize| {
+            for key in 0..50 {
+                client.put(&format!("{writer}-{key}"), &value).await.unwrap();
+            }
+        };
+        join_all((0..60).map(write)).await;
+        bed.world.sleep(SECOND).await;
+        assert!(client.total(|it| it.hint_bytes).await > 3000 * 10_000);
+    });
+}
+
+#[test]
 fn repair_takes_over_when_hints_are_off_lapse_or_fill_their_quota() {
     let settings: [fn(&mut Config); 3] =
         [without_hints, |it| it.hint_window = SECOND, |it| it.hint_quota_bytes = 3000];

@@ -26,12 +26,15 @@ use crate::mail::{HINTS_DIR, Needs};
 
 /// What a hint in memory costs beside its row.
 const HINT_BYTES: usize = 128;
+const CROWDED_BYTES_MAX: usize = 1 << 20;
 
 pub(super) struct Hints {
     dir: PathBuf,
     window: Duration,
     quota_bytes: u64,
     memory: Budget,
+    /// With this much in memory, hints no longer wait for company.
+    crowded_bytes: usize,
     queues: RefCell<BTreeMap<(NodeId, Kind), Rc<Queue>>>,
     /// New queues, whose tasks have yet to be started.
     unserved: RefCell<Vec<Rc<Queue>>>,
@@ -58,7 +61,7 @@ struct Hint {
     row: Row,
     /// Told when it is synced.
     caller: Option<Caller>,
-    _room: Rc<Permit>,
+    room: Rc<Permit>,
 }
 
 /// A stand-in's hints on their way to its disk.
@@ -75,6 +78,7 @@ impl Hints {
             window: config.hint_window,
             quota_bytes: config.hint_quota_bytes / u64::from(config.shards),
             memory: Budget::new(config.queue_bytes_max / 2),
+            crowded_bytes: CROWDED_BYTES_MAX.min(config.queue_bytes_max / 16),
             queues,
             unserved,
             added,
@@ -107,7 +111,7 @@ impl Hints {
             self.room_for(row).ok_or_else(|| overloaded("hints are waiting for the disk"))?;
         let (inbox, room, mut count) = (Rc::<Inbox>::default(), Rc::new(room), 0);
         for replica in replicas {
-            let hint = Hint { row: row.clone(), caller: Some(inbox.caller()), _room: room.clone() };
+            let hint = Hint { row: row.clone(), caller: Some(inbox.caller()), room: room.clone() };
             self.queue(replica, Kind::Sloppy).push(hint);
             count += 1;
         }
@@ -131,6 +135,10 @@ impl Hints {
 
     fn is_over_quota(&self) -> bool {
         self.bytes() >= self.quota_bytes
+    }
+
+    fn is_crowded(&self) -> bool {
+        self.memory.used() >= self.crowded_bytes
     }
 
     fn room_for(&self, row: &Row) -> Option<Permit> {
@@ -166,7 +174,7 @@ impl Handoff for Hints {
         let queue = self.queue(node, Kind::Ordinary);
         let is_wanted = !(self.window.is_zero() || queue.has_lapsed.get() || self.is_over_quota());
         match is_wanted.then(|| self.room_for(row)).flatten() {
-            Some(room) => queue.push(Hint { row: row.clone(), caller: None, _room: room.into() }),
+            Some(room) => queue.push(Hint { row: row.clone(), caller: None, room: room.into() }),
             None => self.miss(node),
         }
     }
@@ -204,7 +212,8 @@ impl<E: Env> Shard<E> {
             group.unless_stopped(added.wait_until(|| !unserved.borrow().is_empty())).await;
             for queue in unserved.take() {
                 let writing = self.clone().write_hints(queue.clone(), group.clone());
-                group.spawn(&self.env, Class::Background, writing);
+                // Writes fill its queue, and sloppy ones wait for it, so it must keep up with them.
+                group.spawn(&self.env, Class::Foreground, writing);
                 group.spawn_stoppable(
                     &self.env,
                     Class::Background,

@@ -1,10 +1,13 @@
-//! Moves one queue's hints from memory to its newest file. Every batch is synced.
+//! Moves one queue's hints from memory to its newest file. Every write is synced, and takes
+//! as many batches as are waiting, so a slow disk gets larger writes and not a longer queue.
 
+use std::collections::VecDeque;
 use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
-use ringkv_env::{Durability, Env, File, Tasks};
+use ringkv_env::{AlignedBuf, Durability, Env, File, Tasks};
+use ringkv_wire::Row;
 
 use super::file::{BATCH_BYTES, HintFile, Kind};
 use super::{Hint, Queue};
@@ -14,18 +17,26 @@ use crate::shard::outcome::Outcome;
 
 /// How long ordinary hints gather, so that their syncs take little from the commit log.
 const GATHER: Duration = Duration::from_millis(20);
+/// A write ends with the row that takes it to this size.
+const WRITE_BYTES: usize = 4 << 20;
 /// Space comes back a file at a time.
 const FILE_BYTES_MAX: u64 = 32 << 20;
 
+/// The number of rows up to the one that brings them to `bytes_max`.
+fn count_up_to<'a>(rows: impl Iterator<Item = &'a Row>, bytes_max: usize) -> usize {
+    let mut bytes = 0;
+    let fits = |row: &&Row| {
+        let has_room = bytes < bytes_max;
+        bytes += row.view().bytes().len();
+        has_room
+    };
+    rows.take_while(fits).count()
+}
+
 impl Queue {
-    fn next_batch(&self) -> Vec<Hint> {
-        let (mut waiting, mut bytes) = (self.waiting.borrow_mut(), 0);
-        let fits = |hint: &&Hint| {
-            let length = hint.row.view().bytes().len();
-            bytes += length;
-            bytes - length < BATCH_BYTES
-        };
-        let count = waiting.iter().take_while(fits).count();
+    fn next_write(&self) -> Vec<Hint> {
+        let mut waiting = self.waiting.borrow_mut();
+        let count = count_up_to(waiting.iter().map(|hint| &hint.row), WRITE_BYTES);
         waiting.drain(..count).collect()
     }
 }
@@ -34,24 +45,27 @@ impl<E: Env> Shard<E> {
     pub(super) async fn write_hints(self: Rc<Self>, queue: Rc<Queue>, group: Tasks) {
         let has_hints = || !queue.waiting.borrow().is_empty();
         let mut open = None::<(Rc<HintFile>, E::File)>;
-        while has_hints() || !group.is_stopping() {
+        loop {
+            // A file's space comes back only once it is both removed and closed.
+            let hints_or_close = || {
+                open.take_if(|(file, _)| file.is_sealed.get());
+                has_hints()
+            };
+            group.unless_stopped(queue.changed.wait_until(hints_or_close)).await;
             if !has_hints() {
-                // A file's space comes back only once it is both removed and closed.
-                let hints_or_close = || {
-                    open.take_if(|(file, _)| file.is_sealed.get());
-                    has_hints().then_some(())
-                };
-                group.unless_stopped(queue.changed.wait_for(hints_or_close)).await;
-                if queue.kind == Kind::Ordinary {
-                    group.unless_stopped(self.env.sleep(GATHER)).await;
-                }
-                continue;
+                return;
+            }
+            if queue.kind == Kind::Ordinary {
+                let crowded = queue.changed.wait_until(|| self.hints.is_crowded());
+                group.unless_stopped(self.env.before(self.env.now() + GATHER, crowded)).await;
             }
             let _writing = queue.writing.take(1).await;
-            let batch = queue.next_batch();
-            let written = self.append(&queue, &mut open, &batch).await;
+            let hints = queue.next_write();
+            let (rows, waiters): (_, Vec<_>) =
+                hints.into_iter().map(|hint| (hint.row, (hint.caller, hint.room))).unzip();
+            let written = self.append(&queue, &mut open, rows).await;
             queue.changed.notify();
-            for Hint { caller, .. } in batch {
+            for (caller, _room) in waiters {
                 match (caller, &written) {
                     (Some(caller), Ok(())) => caller.answer(Outcome::Stored),
                     (Some(caller), Err(error)) => {
@@ -70,7 +84,7 @@ impl<E: Env> Shard<E> {
         &self,
         queue: &Queue,
         open: &mut Option<(Rc<HintFile>, E::File)>,
-        batch: &[Hint],
+        mut rows: VecDeque<Row>,
     ) -> io::Result<()> {
         // What room is left belongs to this node's own rows.
         if self.engine.is_short_of_space() {
@@ -89,7 +103,13 @@ impl<E: Env> Shard<E> {
             }
         };
         let offset = file.bytes.get();
-        let bytes = file.encode(offset, batch.iter().map(|hint| &hint.row));
+        let mut bytes = AlignedBuf::default();
+        while !rows.is_empty() {
+            let count = count_up_to(rows.iter(), BATCH_BYTES);
+            bytes.extend_from_slice(&file.encode(offset + bytes.len() as u64, rows.range(..count)));
+            rows.drain(..count);
+            self.env.pace().await;
+        }
         self.hints.count_in(&file, bytes.len() as u64);
         handle.write_at(offset, bytes, Durability::Synced).await.1?;
         *open = Some((file, handle));
