@@ -235,8 +235,7 @@ def run(site: Site) -> Report:
         f"requests due during the disturbance. The nodes have `--memory {MEMORY_MIB}MiB` "
         f"and {TAIL_ROWS:,} rows, of which {TAIL_KEYS:,} are the blobs. The replay is of all the "
         "blobs, from the node's start on. `ringkv repair` is run again and again.",
-        "A freeze is a time of over 3 ms in which a real-time thread that sleeps for 1 ms did not "
-        "run. The last p99 leaves out the requests that overlap one.",
+        f"{trace.FREEZE} The last p99 leaves out the requests that overlap one.",
     ]
     report = Report("Finding failures and healing", method, versions(site.options, ()))
     for name in site.options.select(list(CELLS)):

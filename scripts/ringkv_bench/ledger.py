@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from . import machine
+from . import machine, trace
 from .load import Load, faults
 from .options import BenchError, versions
 from .report import Report, figure, progress, table
@@ -95,6 +95,7 @@ class Suite:
 
     def deleted(self) -> None:
         load, scans = beside_one_node(self.site, 10_000), []
+        log = self.site.directory / "trace.csv"
         with one_node(self.site) as node:
             load.preload([node])
             for start in range(0, self.million, BATCH_ROWS):
@@ -111,9 +112,13 @@ class Suite:
                     scans.append(time.monotonic() - start)
 
             calm = load.run([node], self.seconds, "--rate=10000")
-            busy = load.run([node], self.seconds, "--rate=10000", meanwhile=keep_scanning)
+            flags = ["--rate=10000", f"--trace={log}", "--freezes"]
+            busy = load.run([node], self.seconds, *flags, meanwhile=keep_scanning)
         self.figures[f"a scan over {self.million:,} deleted rows, seconds"] = median(scans)
         self.figures["gets on that core without it: p99 in ms"] = calm["p99_us"] / 1000
+        clear = trace.requests(log, ok=True, outside_freezes=True)
+        self.figures["gets beside it: p99 outside freezes in ms"] = trace.percentile_ms(clear, 99)
+        self.figures["freezes of the machine meanwhile"] = busy["freezes"]["count"]
         self.report.under(
             "gets beside a scan over deleted rows: p99", busy["p99_us"] / 1000, 2, " ms"
         )
@@ -240,7 +245,8 @@ def run(site: Site) -> Report:
         "the load closed-loop at 4x16 on another. The table that is scanned has a million "
         "flushed rows either way, in one partition or in many, and is cached.",
         "The deleted rows are scanned again and again over HTTP, while cached gets run open-loop "
-        "at 10,000 a second.",
+        "at 10,000 a second. That keeps both CPUs busy, and a virtual machine with a CPU quota is "
+        f"then stopped now and again. {trace.FREEZE}",
         "A lookup's time is the median over HTTP, one at a time, with its rows flushed and cached.",
         "The import is of CSV with nine columns and a sort key of a time and a number, into one "
         "node with default settings. Exports are compared without their timestamps.",

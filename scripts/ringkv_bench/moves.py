@@ -166,8 +166,7 @@ def run(site: Site) -> Report:
         "value read is checked, and every key is read back at the end. The throttle is the "
         "default, and nodes have `--memory 128MiB`, so that most gets go to the disk.",
         "A step lasts until every node has deleted what it gave up. Its calm figure is for "
-        f"the last {CALM_SECONDS} s of the {STEP_SECONDS} s from its start. A freeze is a "
-        "time of over 3 ms in which a real-time thread that sleeps for 1 ms did not run.",
+        f"the last {CALM_SECONDS} s of the {STEP_SECONDS} s from its start. {trace.FREEZE}",
         "The unthrottled join has no load beside it, and is timed from the start of the process "
         "until it is ready. What it moved includes the comparison that follows the copy. A fair "
         "share is three quarters of the encoded rows. Figures are the mean of two clusters.",

@@ -6,6 +6,9 @@ from pathlib import Path
 from .options import BenchError
 
 Window = tuple[float, float]
+FREEZE = (
+    "A freeze is a time of over 3 ms in which a real-time thread that sleeps for 1 ms did not run."
+)
 
 
 def requests(trace: Path, ok: bool, outside_freezes: bool = False) -> list[Window]:
