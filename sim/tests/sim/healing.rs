@@ -55,7 +55,8 @@ fn hints_alone_bring_a_node_what_it_missed_though_their_holders_restart() {
 #[test]
 fn hints_keep_up_with_the_log_on_disks_that_are_slow_to_sync() {
     scenario(2, async |bed| {
-        let ([a, b, c], client) = three_nodes(bed).await;
+        let roomy = |it: &mut Config| (it.shards, it.engine) = (1, Options::with_memory(256 << 20));
+        let ([a, b, c], client) = three_nodes_with(bed, roomy).await;
         c.stop().await;
         bed.world.sleep(10 * SECOND).await;
         for holder in [a, b] {
@@ -63,13 +64,14 @@ fn hints_keep_up_with_the_log_on_disks_that_are_slow_to_sync() {
         }
         let value = "v".repeat(10_000);
         let write = async |writer: usize| {
-            for key in 0..50 {
+            for key in 0..20 {
                 client.put(&format!("{writer}-{key}"), &value).await.unwrap();
             }
         };
-        join_all((0..60).map(write)).await;
+        join_all((0..100).map(write)).await;
         bed.world.sleep(SECOND).await;
-        assert!(client.total(|it| it.hint_bytes).await > 3000 * 10_000);
+        let kept = client.total(|it| it.hint_bytes).await;
+        assert!(kept > 2000 * 10_000, "{kept}");
     });
 }
 
