@@ -31,6 +31,8 @@ def file_system() -> str:
 def describe() -> dict[str, str]:
     memory_kib = int(proc_field("/proc/meminfo", "MemTotal").split()[0])
     model = proc_field("/proc/cpuinfo", "model name") or platform.machine()
+    if family := proc_field("/proc/cpuinfo", "cpu family"):
+        model += f" (family {family})"
     device = block_device()
     return {
         "CPUs": f"{len(os.sched_getaffinity(0))} x {model}",
