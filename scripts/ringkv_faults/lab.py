@@ -1,8 +1,9 @@
 """Nodes on hosts of their own, joined by a bridge on which the clients also sit."""
 
 import os
+import re
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from itertools import count, product
 from pathlib import Path
@@ -76,17 +77,28 @@ class Lab(ExitStack):
         for link in ("lo", "eth0"):
             ip(f"-n {node.host} link set {link} up")
         node.nft(FILTER)
-        try:
-            self.nodes.append(self.enter_context(node))
-        except BenchError as error:
-            # It tells a slow join from one that is held up, and by what.
-            status = self.ringkv("status").stdout.decode() if self.nodes else ""
-            raise BenchError(f"{error}\n{status}") from error
+        node.spawn()
+        self.push(node)
+        self.await_move(node, node.is_ready)
+        self.nodes.append(node)
         if number == 1:
             # Nodes beyond loopback are secure, and every client here finds its credentials so.
             os.environ["RINGKV_TOKEN"] = (directory / "admin.token").read_text()
             os.environ["RINGKV_CA_FILE"] = str(directory / "ca.pem")
         return node
+
+    def await_move(self, witness: Node, is_over: Callable[[], bool]) -> None:
+        """A move is slow on a busy machine. It fails only by standing still for a whole wait."""
+        percent = 0
+        while not is_over():
+            try:
+                witness.wait_until(is_over)
+            except BenchError as error:
+                status = self.ringkv("status").stdout.decode() if self.nodes else ""
+                before = percent
+                percent = max(map(int, re.findall(r"(\d+)% done", status)), default=0)
+                if percent <= before and not is_over():
+                    raise BenchError(f"{error}\n{status}") from error
 
     def addresses(self) -> str:
         return ",".join(node.address for node in self.nodes)

@@ -68,11 +68,13 @@ def insist(lab: Lab, *words: str) -> None:
 
 def turn_over(lab: Lab, chance: random.Random) -> None:
     """A node joins, and the oldest but one leaves while others are harmed."""
+    start = time.monotonic()
     lab.add_node(f"--shards={chance.choice((1, 2))}", *NODE_FLAGS)
+    print(f"soak: a node joined in {time.monotonic() - start:.0f} s", flush=True)
     leaver = lab.nodes[1]
     insist(lab, "node", "drain", leaver.address, "--detach")
     inflict(lab, chance.choice(FAULTS), chance, lab.nodes[2:])
-    lab.nodes[0].wait_until(lambda: leaver.child.poll() is not None)
+    lab.await_move(lab.nodes[0], lambda: leaver.child.poll() is not None)
     require(leaver.child.returncode == 0, "a drained node exits cleanly")
     lab.nodes.remove(leaver)
     shutil.rmtree(leaver.directory)
