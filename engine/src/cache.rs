@@ -3,7 +3,7 @@
 //! Pages come first, since one of them spares a disk read for many keys. Rows get the rest. The
 //! cache is cut into parts so that growing a hash table or sweeping it never takes long.
 
-use std::cell::{Ref, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::hash::Hash;
 use std::rc::Rc;
 
@@ -70,6 +70,22 @@ where
     quick_cache::unsync::Cache::with(bytes, ByMemory, hasher.clone(), Default::default()).into()
 }
 
+/// Shows each value to `change`, one for each step, without counting it as used.
+fn each_value<K: Copy + Eq + Hash, V>(
+    cache: &Weighted<K, V>,
+    change: impl Fn(&mut V),
+) -> impl Iterator<Item = ()>
+where
+    ByMemory: Weighter<K, V>,
+{
+    let keys: Vec<K> = cache.borrow().iter().map(|(&key, _)| key).collect();
+    keys.into_iter().map(move |key| {
+        if let Some(mut value) = cache.borrow_mut().peek_mut(&key) {
+            change(&mut value);
+        }
+    })
+}
+
 struct Part {
     /// Keyed by hash, so two keys may displace each other but are never confused.
     rows: Weighted<u64, Row>,
@@ -80,6 +96,8 @@ pub(crate) struct Cache {
     parts: Box<[Part]>,
     part_bytes: u64,
     hasher: RandomState,
+    /// The weight of all that was put in, since its reader last reset it.
+    pub added_bytes: Cell<usize>,
 }
 
 impl Cache {
@@ -90,7 +108,7 @@ impl Cache {
             rows: weighted(part_bytes, &hasher),
             pages: weighted(part_bytes * PAGES_PERCENT_MAX / 100, &hasher),
         };
-        Self { parts: (0..count).map(part).collect(), part_bytes, hasher }
+        Self { parts: (0..count).map(part).collect(), part_bytes, hasher, added_bytes: 0.into() }
     }
 
     #[inline]
@@ -124,6 +142,7 @@ impl Cache {
             None if is_whole() => row.clone(),
             None => return,
         };
+        self.count_added(ByMemory.weight(&key.hash, &merged));
         rows.insert(key.hash, merged);
     }
 
@@ -146,6 +165,7 @@ impl Cache {
 
     pub(crate) fn insert_page(&self, key: PageKey, page: Rc<Page>) {
         let part = self.part_for(key);
+        self.count_added(ByMemory.weight(&key, &page));
         part.pages.borrow_mut().insert(key, page);
         self.rebalance(part);
     }
@@ -156,6 +176,16 @@ impl Cache {
             part.pages.borrow_mut().retain(|key, _| tables.binary_search(&key.0).is_err());
             self.rebalance(part);
         })
+    }
+
+    /// Copies what the cache alone holds to new memory, one entry for each step of the iterator.
+    pub(crate) fn reallocate(&self) -> impl Iterator<Item = ()> {
+        let rows = self.parts.iter().flat_map(|part| each_value(&part.rows, Row::reallocate));
+        rows.chain(self.parts.iter().flat_map(|part| each_value(&part.pages, Page::reallocate)))
+    }
+
+    fn count_added(&self, weight: u64) {
+        self.added_bytes.update(|bytes| bytes + weight as usize);
     }
 
     fn rebalance(&self, part: &Part) {

@@ -1,5 +1,7 @@
 //! Settings, and how one memory budget is shared out.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 const KIB: usize = 1 << 10;
@@ -34,6 +36,8 @@ pub struct Options {
     pub memtable_bytes: usize,
     /// For rows, filters and indexes together.
     pub cache_bytes: usize,
+    /// For whoever watches the process to set while it is near its limit.
+    pub is_memory_short: Arc<AtomicBool>,
     /// Accepted writes that are not committed yet. A larger record is admitted alone.
     pub write_queue_bytes: usize,
     /// The disk reads that gets may have in flight.
@@ -70,6 +74,7 @@ impl Options {
             compaction: Compaction::default(),
             memtable_bytes,
             cache_bytes: bytes.saturating_sub(others + allocator_slack_bytes),
+            is_memory_short: Arc::default(),
             write_queue_bytes,
             read_bytes,
             batch_bytes: (bytes / 256).clamp(16 * KIB, 256 * KIB),

@@ -181,6 +181,7 @@ impl<E: Host> Shard<E> {
         }
         if let Some(row) = best.as_ref().filter(|_| freezes == self.freezes.get()) {
             self.cache.merge_row(hashed, row, || true);
+            self.consider_repacking();
         }
         drop(loading);
         Ok(best)

@@ -1,6 +1,7 @@
 //! One seed: form a cluster, work it under the nemesis and an operator, heal it, see it converge, purge what may
 //! be purged, and visit every key.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_lite::future::zip;
@@ -80,6 +81,7 @@ async fn simulate(bed: &Testbed<'_>) -> (History, Result<(), String>) {
         config.rack = random.pick(&["a", "b", "c"]).parse().ok().filter(|_| has_racks);
         // Light nodes have few places on the ring, which keeps a run short.
         config.weight = random.pick(&["0.1", "0.1", "0.2"]).parse().ok();
+        config.engine.is_memory_short = Arc::new(random.one_in(4).into());
     };
     let nodes = bed.form_with(*random.pick(&NODE_COUNTS), adjust);
     for node in nodes.await {

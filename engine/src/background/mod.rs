@@ -11,6 +11,7 @@ mod ordering;
 mod pressure;
 mod purge;
 mod release;
+mod repack;
 mod scrub;
 mod space;
 
@@ -46,6 +47,7 @@ pub(crate) fn start<E: Host>(shard: &Rc<Shard<E>>) {
     spawn(shard, Class::Background, async |shard| shard.keep_emptying_trash().await);
     spawn(shard, Class::Background, async |shard| drop(shard.keep_ordering().await));
     spawn(shard, Class::Background, async |shard| drop(shard.keep_settling().await));
+    spawn(shard, Class::Background, async |shard| drop(shard.keep_repacking().await));
 }
 
 fn spawn<E: Host>(shard: &Rc<Shard<E>>, class: Class, task: impl AsyncFnOnce(&Shard<E>) + 'static) {

@@ -12,7 +12,7 @@ use crate::codec::{Malformed, Span, put_sized, take_sized};
 
 const GUESS_ERROR: usize = 8;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Index {
     tokens: Vec<Token>,
     /// The first and the last of them, which cost no cache miss here.

@@ -83,6 +83,7 @@ impl<E: Host> Shard<E> {
         let loaded = self.unless_damaged(loaded, || table.damage_to(page))?.map(Rc::new);
         if let Some(loaded) = loaded.as_ref().filter(|loaded| is_worth_caching(loaded)) {
             self.cache.insert_page(key, loaded.clone());
+            self.consider_repacking();
         }
         Ok(loaded)
     }

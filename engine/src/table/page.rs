@@ -1,6 +1,8 @@
 //! The unit of reading, checking and caching: checksum (4), plain length (4), stored length (4),
 //! the stored bytes, and padding.
 
+use std::rc::Rc;
+
 use bytes::{Buf, Bytes};
 use fastbloom::BloomFilter;
 use ringkv_env::AlignedBuf;
@@ -69,6 +71,16 @@ impl Page {
                 Self::Filter(filter) => filter.num_bits() / 8,
                 Self::Block(block) => block.len(),
             }
+    }
+
+    /// Moves it to new memory, unless others hold it too.
+    pub(crate) fn reallocate(page: &mut Rc<Self>) {
+        *page = Rc::new(match Rc::get_mut(page) {
+            Some(Self::Index(index)) => Self::Index(index.clone()),
+            Some(Self::Filter(filter)) => Self::Filter(filter.clone()),
+            Some(Self::Block(block)) => Self::Block(Bytes::copy_from_slice(block)),
+            None => return,
+        });
     }
 
     // A faulty index could name one place as pages of two kinds, so these cannot assume the kind.

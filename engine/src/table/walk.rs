@@ -161,6 +161,7 @@ impl<'a, E: Host> Walk<'a, E> {
             };
             if let Some(block) = self.block.clone().filter(|_| is_short) {
                 shard.cache.insert_page(key, block);
+                shard.consider_repacking();
             }
         }
 

@@ -1,5 +1,6 @@
 //! What each call promises on a healthy disk.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_lite::future::poll_once;
@@ -139,6 +140,31 @@ fn rows_stay_cached_after_their_flush_only_while_gets_are_coming() {
             }
             assert_eq!(node.stats().disk_reads == reads, is_read);
         }
+    });
+}
+
+#[test]
+fn cached_rows_move_only_while_memory_is_short_and_stay_cached() {
+    let mut rig = Rig::new(1);
+    rig.options.cache_bytes = 1 << 20;
+    let is_short = rig.options.is_memory_short.clone();
+    rig.run(async move |node| {
+        node.fill(0..100, LARGE, 5).await;
+        node.compact().await;
+        node.verify().await;
+        let address = async || node.read(1).await.unwrap().unwrap().view().bytes().as_ptr();
+        let before = address().await;
+        node.idle(60).await;
+        assert_eq!(address().await, before);
+
+        is_short.store(true, Ordering::Relaxed);
+        node.fill(100..101, LARGE, 1).await;
+        node.flush().await;
+        node.idle(60).await;
+        let reads = node.stats().disk_reads;
+        assert_ne!(address().await, before);
+        node.verify().await;
+        assert_eq!(node.stats().disk_reads, reads);
     });
 }
 

@@ -141,6 +141,13 @@ impl Node {
         self.process.as_ref().unwrap().signal(signal);
     }
 
+    pub(crate) fn peak_resident_mib(&self) -> usize {
+        let path = format!("/proc/{}/status", self.process.as_ref().unwrap().0.id());
+        let status = std::fs::read_to_string(path).unwrap();
+        let mut words = status.split_whitespace().skip_while(|&word| word != "VmHWM:");
+        words.nth(1).unwrap().parse::<usize>().unwrap() >> 10
+    }
+
     /// As `kill -9`.
     pub(crate) fn kill(&mut self) {
         self.process = None;

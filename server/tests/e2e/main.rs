@@ -10,6 +10,7 @@ mod data;
 mod frames;
 mod harness;
 mod http;
+mod memory;
 mod moves;
 mod operations;
 mod security;

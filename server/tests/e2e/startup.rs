@@ -68,6 +68,7 @@ fn bad_settings_are_refused_before_anything_is_founded() {
         &["c: No such file"],
     );
     assert_refused(start_with(&mut node, &["--memory=512"]), &["too little", "2GiB"]);
+    assert_refused(start_with(&mut node, &["--memory=64MiB"]), &["too little", "96.0 MiB"]);
     assert_refused(start_with(&mut node, &["--join=127.0.0.1:9"]), &["--secret-file"]);
     assert!(!node.dir.join("node.state").exists());
 }

@@ -380,6 +380,13 @@ impl Row {
         }
         if other.view().wins_over(one.view()) { other } else { one }
     }
+
+    /// Moves it to new memory, unless clones hold on to the old.
+    pub fn reallocate(&mut self) {
+        if self.0.is_unique() {
+            self.0 = Bytes::copy_from_slice(&self.0);
+        }
+    }
 }
 
 fn set_times(row: &mut [u8], timestamp: Timestamp, expiry: Option<Timestamp>) {

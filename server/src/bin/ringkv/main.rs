@@ -3,6 +3,7 @@
 
 #![allow(clippy::disallowed_methods, reason = "the program faces the real world")]
 
+mod allocator;
 mod certificate;
 mod data_dir;
 mod dev;

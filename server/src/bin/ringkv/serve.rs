@@ -13,8 +13,8 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::certificate::CertificateFiles;
-use crate::data_dir;
 use crate::settings::Settings;
+use crate::{allocator, data_dir};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -45,14 +45,15 @@ pub(crate) fn check(arguments: Arguments) -> Result<()> {
 }
 
 pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
-    keep_freed_memory();
     let dry_run = arguments.dry_run;
     let settings = arguments.into_settings()?;
     let (certificate, logs_json) = (settings.certificate()?, settings.logs_json());
+    let memory_bytes = settings.memory().as_u64() as usize;
     let config = settings.into_config()?;
     if dry_run {
         return preview_join(&config);
     }
+    allocator::keep_within(memory_bytes, &config);
     let logs = tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_target(false)
@@ -124,12 +125,4 @@ fn stop_on_signal(node: NodeHandle) -> Result<()> {
         node.stop();
     });
     Ok(())
-}
-
-/// Each memtable would otherwise be given back to the kernel after its flush, and the next one
-/// faulted in again, a huge page at a time, in the way of requests. `--memory` bounds the peak.
-#[allow(unsafe_code, reason = "the allocator's options have only a C interface")]
-fn keep_freed_memory() {
-    // SAFETY: it stores a number, and no other thread has been started.
-    unsafe { libmimalloc_sys::mi_option_set(libmimalloc_sys::mi_option_purge_delay, -1) };
 }

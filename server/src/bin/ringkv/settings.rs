@@ -18,6 +18,8 @@ use crate::data_dir::SECRET_FILE;
 
 const DIR_DEFAULT: &str = "ringkv-data";
 const MEMORY_DEFAULT: ByteSize = ByteSize::gib(2);
+/// Below it the program itself and its other threads do not fit beside a shard.
+const MEMORY_MIN: ByteSize = ByteSize::mib(96);
 
 #[derive(Args, Debug)]
 pub(crate) struct Settings {
@@ -225,15 +227,19 @@ impl Settings {
         }
     }
 
+    pub(crate) fn memory(&self) -> ByteSize {
+        self.memory.unwrap_or(MEMORY_DEFAULT)
+    }
+
     pub(crate) fn into_config(self) -> Result<Config> {
-        let memory = self.memory.unwrap_or(MEMORY_DEFAULT);
+        let memory = self.memory();
         let affordable = memory.as_u64() / MEMORY_PER_SHARD_BYTES_MIN as u64;
         let shards = self.shards.unwrap_or_else(|| {
             default_shards(1).min(affordable.clamp(1, SHARDS_MAX.into()) as u16)
         });
         ensure!(
-            u64::from(shards) <= affordable,
-            "--memory {memory} is too little for {shards} shard(s), which need {} each; give a size such as 2GiB, or fewer --shards",
+            u64::from(shards) <= affordable && memory >= MEMORY_MIN,
+            "--memory {memory} is too little for {shards} shard(s), which need {} each and {MEMORY_MIN} at least; give a size such as 2GiB, or fewer --shards",
             ByteSize(MEMORY_PER_SHARD_BYTES_MIN as u64)
         );
 
