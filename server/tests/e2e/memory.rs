@@ -37,7 +37,7 @@ impl Rows {
 }
 
 #[test]
-fn memory_stays_within_its_limit_as_rows_grow_and_a_few_of_each_size_stay_in_use() {
+fn memory_stays_near_its_limit_as_rows_grow_and_a_few_of_each_size_stay_in_use() {
     let cluster = Cluster::with_flags(&[1], &["--memory=192MiB"]);
     let (client, mut in_use) = (cluster.client(), Vec::new());
     for bytes in [1000, 2000, 4000, 8000, 20_000, 200_000] {
@@ -52,5 +52,6 @@ fn memory_stays_within_its_limit_as_rows_grow_and_a_few_of_each_size_stay_in_use
         in_use.push(Rows { keys: rows.keys.into_iter().step_by(10).collect(), ..rows });
     }
     let peak = cluster.nodes[0].peak_resident_mib();
+    // The margin is for a busy machine, where the repacking may start late.
     assert!(peak <= MEMORY_MIB * 115 / 100, "{peak} MiB");
 }

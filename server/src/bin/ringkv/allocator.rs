@@ -19,7 +19,7 @@ use libmimalloc_sys::{
 use ringkv_server::Config;
 
 /// The share of `--memory` from which freed memory goes back.
-const NEAR_PERCENT: usize = 85;
+const NEAR_PERCENT: usize = 90;
 /// About the rate at which the kernel can hand new memory to one shard.
 const SHARD_GROWTH_BYTES_PER_SECOND: f64 = 2e9;
 const PAUSE_MIN: Duration = Duration::from_millis(10);
@@ -28,11 +28,13 @@ const PIECE_KIB_MIN: c_long = 64;
 
 /// To be called before any other thread is started.
 pub(crate) fn keep_within(memory_bytes: usize, config: &Config) {
-    // SAFETY: they store numbers, and no other thread reads them yet.
+    // SAFETY: they have no preconditions while this is the only thread.
     unsafe {
         // With no purging at all, which is -1, the allocator would not note what has been freed.
         mi_option_set(mi_option_purge_delay, c_long::MAX);
         mi_option_set(mi_option_arena_purge_immediate_size, c_long::MAX);
+        // What was freed before now has set a time for a purge, which would take all else with it.
+        mi_arenas_purge();
         mi_option_set(mi_option_arena_purge_min_size, PIECE_KIB_MIN);
     }
     let growth = SHARD_GROWTH_BYTES_PER_SECOND * f64::from(config.shards);
@@ -42,14 +44,20 @@ pub(crate) fn keep_within(memory_bytes: usize, config: &Config) {
         loop {
             let mut room = room_bytes();
             if room == 0 {
-                // SAFETY: any thread may call it. It claims each free range before it gives it back.
-                unsafe { mi_arenas_purge() };
+                give_back();
                 room = room_bytes();
             }
             is_short.store(room == 0, Relaxed);
             std::thread::sleep(Duration::from_secs_f64(room as f64 / growth).max(PAUSE_MIN));
         }
     });
+}
+
+fn give_back() {
+    // Otherwise the kernel would fill the gaps again in time, to make new huge pages of them.
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
+    // SAFETY: any thread may call it. It claims each free range before it gives it back.
+    unsafe { mi_arenas_purge() };
 }
 
 fn resident_bytes() -> usize {
