@@ -141,10 +141,11 @@ impl Node {
         self.process.as_ref().unwrap().signal(signal);
     }
 
-    pub(crate) fn peak_resident_mib(&self) -> usize {
+    /// One of the sizes in the kernel's status of the process.
+    pub(crate) fn memory_mib(&self, label: &str) -> usize {
         let path = format!("/proc/{}/status", self.process.as_ref().unwrap().0.id());
         let status = std::fs::read_to_string(path).unwrap();
-        let mut words = status.split_whitespace().skip_while(|&word| word != "VmHWM:");
+        let mut words = status.split_whitespace().skip_while(|&word| word != label);
         words.nth(1).unwrap().parse::<usize>().unwrap() >> 10
     }
 

@@ -4,7 +4,7 @@ use ringkv_client::GetOptions;
 use ringkv_client::blocking::Client;
 use ringkv_client::core::Request;
 
-use crate::harness::Cluster;
+use crate::harness::{Cluster, eventually};
 
 const MEMORY_MIB: usize = 192;
 const CALL_BYTES: usize = 512 << 10;
@@ -17,7 +17,7 @@ struct Rows {
 
 impl Rows {
     fn calls(&self) -> impl Iterator<Item = &[String]> {
-        self.keys.chunks(CALL_BYTES / self.value.len())
+        self.keys.chunks(CALL_BYTES.div_ceil(self.value.len()))
     }
 
     fn write(&self, client: &Client) {
@@ -37,10 +37,10 @@ impl Rows {
 }
 
 #[test]
-fn memory_stays_near_its_limit_as_rows_grow_and_a_few_of_each_size_stay_in_use() {
+fn memory_keeps_to_its_limit_as_rows_grow_and_a_few_of_each_size_stay_in_use() {
     let cluster = Cluster::with_flags(&[1], &["--memory=192MiB"]);
     let (client, mut in_use) = (cluster.client(), Vec::new());
-    for bytes in [1000, 2000, 4000, 8000, 20_000, 200_000] {
+    for bytes in [1000, 2000, 4000, 8000, 20_000, 200_000, 2_000_000] {
         let count = (MEMORY_MIB << 20) / 3 / (bytes + 200);
         let keys = (0..count).map(|number| format!("{bytes}-{number}")).collect();
         let rows = Rows { keys, value: vec![b'v'; bytes] };
@@ -51,7 +51,9 @@ fn memory_stays_near_its_limit_as_rows_grow_and_a_few_of_each_size_stay_in_use()
         }
         in_use.push(Rows { keys: rows.keys.into_iter().step_by(10).collect(), ..rows });
     }
-    let peak = cluster.nodes[0].peak_resident_mib();
+    let node = &cluster.nodes[0];
+    eventually("it is within its limit", || (node.memory_mib("VmRSS:") < MEMORY_MIB).then_some(()));
+    let peak = node.memory_mib("VmHWM:");
     // The margin is for a busy machine, where the repacking may start late.
     assert!(peak <= MEMORY_MIB * 115 / 100, "{peak} MiB");
 }
