@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::shard::Shard;
 use crate::{Error, Host};
 
-/// So much of the cache is replaced between two passes at least, which bounds their cost.
+/// So much of the cache is added or overwritten between two passes, which bounds their cost.
 const TURNOVER_DIVISOR: usize = 8;
 
 impl<E: Host> Shard<E> {

@@ -9,6 +9,7 @@
 
 use std::ffi::c_long;
 use std::ptr::null_mut;
+use std::sync::Once;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -54,8 +55,9 @@ pub(crate) fn keep_within(memory_bytes: usize, config: &Config) {
 }
 
 fn give_back() {
+    static FIRST: Once = Once::new();
     // Otherwise the kernel would fill the gaps again in time, to make new huge pages of them.
-    let _ = rustix::thread::disable_transparent_huge_pages(true);
+    FIRST.call_once(|| _ = rustix::thread::disable_transparent_huge_pages(true));
     // SAFETY: any thread may call it. It claims each free range before it gives it back.
     unsafe { mi_arenas_purge() };
 }
