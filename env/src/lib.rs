@@ -56,6 +56,8 @@ pub enum PlantedBug {
     ForgetDamage,
     /// A write waits for every replica, whatever its level.
     WaitForEveryReplica,
+    /// A coordinator hedges every slow read, though all replicas are slow.
+    HedgeWithoutBudget,
     /// Calls pile up without limit behind a peer that does not read.
     UnboundedPeerQueue,
     /// A node beyond loopback stays in plain text unless it is told otherwise.

@@ -36,7 +36,7 @@ impl<T> Core<T> {
         if !matches!(operation.work, Work::Admin(_)) && !matches!(answer, Answer::Failed(_)) {
             let latency = now.monotonic.saturating_sub(operation.attempts[at].started_at);
             self.nodes[node].record_latency(latency);
-            self.refill_hedge_budget(at > 0);
+            self.hedge_budget.refill(at > 0);
         }
 
         let (operation, link) = (&mut self.operations[key], &mut self.links[link]);

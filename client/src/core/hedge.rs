@@ -1,8 +1,7 @@
 //! A second attempt for a request that a responsive node holds for too long.
 //!
 //! A node whose own links to the other replicas are slow or cut still answers pings. So does one
-//! that is merely busy, and asking twice would make that worse. Hedges therefore spend from a small
-//! budget, which those that win pay back and other answers refill slowly.
+//! that is merely busy, and asking twice would make that worse. Hedges therefore spend from a budget.
 
 use std::time::Duration;
 
@@ -14,9 +13,6 @@ use super::{Core, Now};
 /// No younger attempt is hedged. Older ones are looked at this often.
 pub(super) const LAG_MIN: Duration = Duration::from_millis(100);
 const LAG_PATIENCES: u32 = 4;
-/// In answers: under plain overload, hedges add at most one request in this many.
-const HEDGE_COST: u32 = 20;
-pub(super) const HEDGE_BUDGET_MAX: u32 = 8 * HEDGE_COST;
 
 impl<T> Core<T> {
     /// Returns whether the operation may need this again later.
@@ -35,20 +31,14 @@ impl<T> Core<T> {
         let worthwhile = now.monotonic + age < operation.deadline
             && operation.objection.is_none()
             && operation.refresh != Refresh::Wanted;
-        if lagging && worthwhile && !in_transit && self.hedge_budget >= HEDGE_COST {
+        if lagging && worthwhile && !in_transit && self.hedge_budget.allows_one() {
             operation.declined |= declined_bit(node);
             if let Some(other) = self.choose_link(now, key) {
-                self.hedge_budget -= HEDGE_COST;
+                self.hedge_budget.spend();
                 self.nodes[node].record_decline();
                 self.start_attempt(now, key, other);
             }
         }
         true
-    }
-
-    /// Follows an answer that is not a failure. `overtook` says that an older attempt is still out.
-    pub(super) fn refill_hedge_budget(&mut self, overtook: bool) {
-        let earned = if overtook { 2 * HEDGE_COST } else { 1 };
-        self.hedge_budget = (self.hedge_budget + earned).min(HEDGE_BUDGET_MAX);
     }
 }

@@ -43,7 +43,7 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use ringkv_wire::{Cluster, Epoch, Name, Timestamp};
+use ringkv_wire::{Cluster, Epoch, HedgeBudget, Name, Timestamp};
 use slab::Slab;
 
 use self::clock::Clock;
@@ -141,7 +141,7 @@ pub struct Core<T> {
     stirred: bool,
     /// No link needs attention before this.
     watch_at: Duration,
-    hedge_budget: u32,
+    hedge_budget: HedgeBudget,
     clock: Clock,
     random: fastrand::Rng,
     /// Tells apart the links and attempts that have held one slot.
@@ -167,7 +167,7 @@ impl<T> Core<T> {
             sweep_at: NEVER,
             stirred: false,
             watch_at: NEVER,
-            hedge_budget: hedge::HEDGE_BUDGET_MAX,
+            hedge_budget: HedgeBudget::default(),
             clock: Clock::default(),
             random: fastrand::Rng::with_seed(config.random_seed),
             serial: 0,

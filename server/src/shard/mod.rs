@@ -67,7 +67,7 @@ struct Shard<E: Env> {
     floors: Cell<Floors>,
     routes: RefCell<Rc<Routes<E>>>,
     owner: Owner,
-    pace: Pace,
+    pace: RefCell<Pace>,
     meter: Meter,
     limits: Limits,
     /// Counts the requests of clients and coordinators, so that other work can give way.
@@ -151,7 +151,7 @@ impl<E: Env> ShardCore<E> {
             floors: floors.into(),
             routes: Rc::new(routes).into(),
             owner: Owner::default(),
-            pace: Pace::default(),
+            pace: RefCell::default(),
             meter: Meter::default(),
             limits,
             requests_seen: Cell::new(0),

@@ -117,6 +117,78 @@ fn a_client_does_not_wait_for_a_coordinator_that_is_cut_off_from_its_peers() {
     assert_reached(hedged);
 }
 
+/// One way, so that an answer takes longer than a coordinator waits before it tries a hedge.
+const SLOW_LINK: Duration = Duration::from_millis(150);
+const GROWTH_OF_CALLS_MAX: f64 = 1.25;
+
+fn delay_answers(bed: &Testbed<'_>, from: &Node, to: &Node) {
+    bed.world.network().set_delay(from.machine(), to.machine(), SLOW_LINK..=SLOW_LINK);
+}
+
+/// Offers a get of `key` every two milliseconds, however slow the answers, and gives their latencies.
+async fn steady_gets(bed: &Testbed<'_>, coordinator: &Node, key: &str) -> Vec<Duration> {
+    let row = &row(coordinator, key, &[]);
+    let gets = (0..400).map(async |number| {
+        bed.world.sleep(2 * MILLISECOND * number).await;
+        let (mut probe, start) = (bed.probe(coordinator).await, bed.world.now());
+        assert_eq!(probe.call(GET, row.view().key().bytes()).await, Ok(Answer::Found));
+        bed.world.now() - start
+    });
+    join_all(gets).await
+}
+
+/// How many times as much a coordinator asks of the other replicas once they are all slow.
+async fn growth_of_calls(bed: &Testbed<'_>) -> f64 {
+    let (([a, b, c], client), network) = (three_nodes(bed).await, bed.world.network());
+    client.put_with("k", "value", write_at(Level::All)).await.unwrap();
+    let sent_bytes = async || {
+        steady_gets(bed, &a, "k").await;
+        for to in [&b, &c] {
+            network.heal(a.machine(), to.machine());
+            network.set_delay(a.machine(), to.machine(), MILLISECOND..=MILLISECOND);
+        }
+        steady_gets(bed, &a, "k").await;
+        [&b, &c].map(|to| network.carried_bytes(a.machine(), to.machine())).iter().sum::<u64>()
+    };
+    let usual = sent_bytes().await;
+    [&b, &c].iter().for_each(|from| delay_answers(bed, from, &a));
+    sent_bytes().await as f64 / usual as f64
+}
+
+#[test]
+fn gets_are_not_doubled_when_every_replica_is_slow() {
+    scenario(4, async |bed| {
+        let growth = growth_of_calls(bed).await;
+        assert!(growth < GROWTH_OF_CALLS_MAX, "{growth}");
+    });
+}
+
+#[test]
+fn hedging_with_no_budget_is_caught() {
+    scenario(2, async |bed| {
+        bed.world.plant(PlantedBug::HedgeWithoutBudget);
+        let growth = growth_of_calls(bed).await;
+        assert!(growth >= GROWTH_OF_CALLS_MAX, "{growth}");
+    });
+}
+
+#[test]
+fn the_one_replica_that_stays_slow_after_all_were_stops_setting_the_latency() {
+    for stays_slow in 0..2 {
+        scenario(4, async |bed| {
+            let ([a, b, c], client) = three_nodes(bed).await;
+            client.put_with("k", "value", write_at(Level::All)).await.unwrap();
+            [&b, &c].iter().for_each(|from| delay_answers(bed, from, &a));
+            steady_gets(bed, &a, "k").await;
+            bed.world.network().heal_all();
+            delay_answers(bed, [&b, &c][stays_slow], &a);
+            steady_gets(bed, &a, "k").await;
+            let worst = steady_gets(bed, &a, "k").await.into_iter().max().unwrap();
+            assert!(worst < LATENCY_MAX, "{worst:?}");
+        });
+    }
+}
+
 /// Whether the heap of the whole world, drives included, grows by far less than what `load` offers
 /// to one node. The cluster must serve at ALL afterwards.
 fn is_bounded(load: impl AsyncFn(&Testbed<'_>, [Node; 3]) -> usize + Sync) -> Vec<bool> {

@@ -1,43 +1,27 @@
 //! Getting answers from as few replicas as will do.
 
-use std::cell::Cell;
 use std::cmp::Reverse;
 use std::rc::Rc;
 use std::time::Duration;
 
-use ringkv_env::{Env, Permit};
+use ringkv_env::{Env, Permit, PlantedBug};
 use ringkv_wire::Replicas;
 use ringkv_wire::message::Failure;
 use ringkv_wire::peer::ReplicaOperation;
 use smallvec::SmallVec;
 
 use super::Plan;
+use super::pace::TRIAL_DELAY;
 use super::quorum::{Quorum, Seats};
 use super::round::{Cause, Round};
 use crate::shard::Shard;
 use crate::shard::outcome::Outcome;
 use crate::view::MemberIndex;
 
-const HEDGE_DELAY_MIN: Duration = Duration::from_millis(1);
-const HEDGE_DELAY_MAX: Duration = Duration::from_millis(100);
 /// A row above this size is charged to the request budget while it waits for other replicas.
 const SMALL_ROW_BYTES: usize = 16 << 10;
 
 pub(super) type Answers = SmallVec<(MemberIndex, Outcome), 2>;
-
-/// A moving average of how long `gather` takes, which says when a replica is late.
-#[derive(Default)]
-pub(in crate::shard) struct Pace(Cell<Duration>);
-
-impl Pace {
-    fn hedge_delay(&self) -> Duration {
-        (4 * self.0.get()).clamp(HEDGE_DELAY_MIN, HEDGE_DELAY_MAX)
-    }
-
-    fn record(&self, took: Duration) {
-        self.0.set((15 * self.0.get() + took.min(HEDGE_DELAY_MAX)) / 16);
-    }
-}
 
 /// What `gather` asks of its first choice and of the others. Spares are asked the first.
 #[derive(Clone, Copy)]
@@ -86,7 +70,9 @@ impl<E: Env> Shard<E> {
         let chosen = ask_more(&mut round, &|asked| asked, questions.others);
         hoped |= chosen;
 
-        let mut hedge_at = start.map(|start| start + self.pace.hedge_delay());
+        let late_after = self.pace.borrow().late_after();
+        let late_at = start.map(|start| start + late_after);
+        let mut hedge_at = start.map(|start| start + late_after.min(TRIAL_DELAY));
         let mut _held_rows = SmallVec::<Permit, 1>::new();
         while !needed.is_met(answered) {
             if !needed.is_met(hoped) {
@@ -108,8 +94,16 @@ impl<E: Env> Shard<E> {
                     }
                     answers.push(answer);
                 }
-                None if hedge_at.take().is_some_and(|at| at < deadline) => {
-                    hoped |= ask_more(&mut round, &|_| answered, questions.first);
+                None if hedge_at.is_some_and(|at| at < deadline) => {
+                    if hedge_at == late_at
+                        || self.pace.borrow_mut().take_trial()
+                        || self.env.has_bug(PlantedBug::HedgeWithoutBudget)
+                    {
+                        hedge_at = None;
+                        hoped |= ask_more(&mut round, &|_| answered, questions.first);
+                    } else {
+                        hedge_at = late_at;
+                    }
                 }
                 None => return Err(cause.shortfall(needed.tally(answered), "answered")),
             }
@@ -117,11 +111,9 @@ impl<E: Env> Shard<E> {
 
         if let Some(start) = start {
             let now = self.env.recent();
-            self.pace.record(now - start);
-            if hedge_at.is_none() {
-                plan.members_in(chosen & !answered)
-                    .for_each(|late| plan.routes.peer(late).shun(now));
-            }
+            let overtaken = if hedge_at.is_none() { chosen & !answered } else { 0 };
+            self.pace.borrow_mut().record(now - start, overtaken != 0);
+            plan.members_in(overtaken).for_each(|late| plan.routes.peer(late).shun(now));
         }
         Ok(answers)
     }

@@ -2,11 +2,13 @@
 //!
 //! `read`, `scan`, `lookup`, `write` and `update` hold the protocols, over two ways to call
 //! replicas: `gather` asks as few as it can, and `store` tells them all. `plan` says which they are,
-//! `quorum` which are enough, and `round` makes the calls. `restore` takes rows from a backup, and
-//! `sweep` mends indexes. Only it, `get_at_once` and `write_at_once` read this shard's engine directly.
+//! `quorum` which are enough, `pace` when one is late, and `round` makes the calls. `restore` takes
+//! rows from a backup, and `sweep` mends indexes. Only it, `get_at_once` and `write_at_once` read this
+//! shard's engine directly.
 
 mod gather;
 mod lookup;
+mod pace;
 mod plan;
 mod quorum;
 mod read;
@@ -23,7 +25,7 @@ use std::time::Duration;
 use ringkv_env::{Env, Permit};
 use ringkv_wire::message::Failure;
 
-pub(super) use self::gather::Pace;
+pub(super) use self::pace::Pace;
 pub(super) use self::plan::{Plan, Source};
 pub(super) use self::scan::query_bytes;
 use super::Shard;

@@ -1,0 +1,29 @@
+//! How often a client or a coordinator may ask twice for one thing.
+
+/// In answers: where hedges do not help, they add at most one request in this many.
+const COST: u32 = 20;
+const MOST: u32 = 8 * COST;
+
+/// A second request gets around one slow party, but adds to the load if all are slow, and one late
+/// answer does not tell which is the case. So hedges spend from a small budget, which those that win
+/// pay back and other answers refill slowly. It starts full.
+#[derive(Debug, Default)]
+pub struct HedgeBudget {
+    spent: u32,
+}
+
+impl HedgeBudget {
+    pub fn allows_one(&self) -> bool {
+        self.spent + COST <= MOST
+    }
+
+    pub fn spend(&mut self) {
+        self.spent += COST;
+    }
+
+    /// Follows an answer that is not a failure. `overtook` says that an older request is still out.
+    #[inline]
+    pub fn refill(&mut self, overtook: bool) {
+        self.spent = self.spent.saturating_sub(if overtook { 2 * COST } else { 1 });
+    }
+}
