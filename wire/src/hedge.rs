@@ -21,9 +21,9 @@ impl HedgeBudget {
         self.spent += COST;
     }
 
-    /// Follows an answer that is not a failure. `overtook` says that an older request is still out.
+    /// Follows an answer that is not a failure. `has_helped` says that it was a hedge's, and won.
     #[inline]
-    pub fn refill(&mut self, overtook: bool) {
-        self.spent = self.spent.saturating_sub(if overtook { 2 * COST } else { 1 });
+    pub fn refill(&mut self, has_helped: bool) {
+        self.spent = self.spent.saturating_sub(if has_helped { 2 * COST } else { 1 });
     }
 }

@@ -73,6 +73,7 @@ impl<E: Env> Shard<E> {
         let late_after = self.pace.borrow().late_after();
         let late_at = start.map(|start| start + late_after);
         let mut hedge_at = start.map(|start| start + late_after.min(TRIAL_DELAY));
+        let mut hedged_at = None;
         let mut _held_rows = SmallVec::<Permit, 1>::new();
         while !needed.is_met(answered) {
             if !needed.is_met(hoped) {
@@ -99,7 +100,7 @@ impl<E: Env> Shard<E> {
                         || self.pace.borrow_mut().take_trial()
                         || self.env.has_bug(PlantedBug::HedgeWithoutBudget)
                     {
-                        hedge_at = None;
+                        hedged_at = hedge_at.take();
                         hoped |= ask_more(&mut round, &|_| answered, questions.first);
                     } else {
                         hedge_at = late_at;
@@ -110,10 +111,16 @@ impl<E: Env> Shard<E> {
         }
 
         if let Some(start) = start {
-            let now = self.env.recent();
-            let overtaken = if hedge_at.is_none() { chosen & !answered } else { 0 };
-            self.pace.borrow_mut().record(now - start, overtaken != 0);
-            plan.members_in(overtaken).for_each(|late| plan.routes.peer(late).shun(now));
+            let (now, mut pace) = (self.env.recent(), self.pace.borrow_mut());
+            let overtaken = chosen & !answered;
+            let has_helped = hedged_at.is_some_and(|at| {
+                overtaken != 0
+                    && (hedged_at == late_at || pace.is_clear_win(now.saturating_sub(at)))
+            });
+            pace.record(now - start, has_helped);
+            if has_helped {
+                plan.members_in(overtaken).for_each(|late| plan.routes.peer(late).shun(now));
+            }
         }
         Ok(answers)
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use ringkv_wire::HedgeBudget;
 
+const LATE_FACTOR: u32 = 4;
 const LATE_MIN: Duration = Duration::from_millis(1);
 /// However slow the average, a hedge is tried after this long if the budget allows. The average may
 /// be the work of one slow replica, which would otherwise never be late.
@@ -18,7 +19,7 @@ pub(in crate::shard) struct Pace {
 
 impl Pace {
     pub(super) fn late_after(&self) -> Duration {
-        (4 * self.average).max(LATE_MIN)
+        (LATE_FACTOR * self.average).max(LATE_MIN)
     }
 
     /// Pays for a hedge against a replica that is not late yet, if it can.
@@ -30,11 +31,15 @@ impl Pace {
         is_allowed
     }
 
-    /// The wait for a replica that a hedge `overtook` counts for little, or each such wait would
-    /// make the next one longer.
-    pub(super) fn record(&mut self, took: Duration, overtook: bool) {
-        let took = if overtook { took.min(TRIAL_DELAY) } else { took };
+    /// Under overload many trials win by chance, which says nothing of the replica that lost.
+    pub(super) fn is_clear_win(&self, trial_took: Duration) -> bool {
+        LATE_FACTOR * trial_took < self.average
+    }
+
+    /// If a hedge `has_helped`, the wait counts for little, or each would make the next one longer.
+    pub(super) fn record(&mut self, took: Duration, has_helped: bool) {
+        let took = if has_helped { took.min(TRIAL_DELAY) } else { took };
         self.average = (15 * self.average + took) / 16;
-        self.trials.refill(overtook);
+        self.trials.refill(has_helped);
     }
 }
