@@ -5,7 +5,7 @@ const COST: u32 = 20;
 const MOST: u32 = 8 * COST;
 
 /// A second request gets around one slow party, but adds to the load if all are slow, and one late
-/// answer does not tell which is the case. So hedges spend from a small budget, which those that win
+/// answer does not tell which is the case. So hedges spend from a small budget, which those that help
 /// pay back and other answers refill slowly. It starts full.
 #[derive(Debug, Default)]
 pub struct HedgeBudget {
@@ -21,7 +21,7 @@ impl HedgeBudget {
         self.spent += COST;
     }
 
-    /// Follows an answer that is not a failure. `has_helped` says that it was a hedge's, and won.
+    /// Follows an answer that is not a failure. `has_helped` says that a hedge got around a slow party.
     #[inline]
     pub fn refill(&mut self, has_helped: bool) {
         self.spent = self.spent.saturating_sub(if has_helped { 2 * COST } else { 1 });

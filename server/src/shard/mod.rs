@@ -68,6 +68,7 @@ struct Shard<E: Env> {
     routes: RefCell<Rc<Routes<E>>>,
     owner: Owner,
     pace: RefCell<Pace>,
+    scan_pace: RefCell<Pace>,
     meter: Meter,
     limits: Limits,
     /// Counts the requests of clients and coordinators, so that other work can give way.
@@ -152,6 +153,7 @@ impl<E: Env> ShardCore<E> {
             routes: Rc::new(routes).into(),
             owner: Owner::default(),
             pace: RefCell::default(),
+            scan_pace: RefCell::default(),
             meter: Meter::default(),
             limits,
             requests_seen: Cell::new(0),

@@ -121,8 +121,8 @@ fn a_client_does_not_wait_for_a_coordinator_that_is_cut_off_from_its_peers() {
 const SLOW_LINK: Duration = Duration::from_millis(150);
 const GROWTH_OF_CALLS_MAX: f64 = 1.25;
 
-fn delay_answers(bed: &Testbed<'_>, from: &Node, to: &Node) {
-    bed.world.network().set_delay(from.machine(), to.machine(), SLOW_LINK..=SLOW_LINK);
+fn delay_answers(bed: &Testbed<'_>, from: &Node, to: &Node, delay: Duration) {
+    bed.world.network().set_delay(from.machine(), to.machine(), delay..=delay);
 }
 
 /// Offers a get of `key` every two milliseconds, however slow the answers, and gives their latencies.
@@ -151,7 +151,7 @@ async fn growth_of_calls(bed: &Testbed<'_>) -> f64 {
         [&b, &c].map(|to| network.carried_bytes(a.machine(), to.machine())).iter().sum::<u64>()
     };
     let usual = sent_bytes().await;
-    [&b, &c].iter().for_each(|from| delay_answers(bed, from, &a));
+    [&b, &c].iter().for_each(|from| delay_answers(bed, from, &a, SLOW_LINK));
     sent_bytes().await as f64 / usual as f64
 }
 
@@ -172,21 +172,55 @@ fn hedging_with_no_budget_is_caught() {
     });
 }
 
+/// Three nodes that hold "k". The first has found both of the others slow, and spent its trials.
+async fn nodes_after_an_overload(bed: &Testbed<'_>) -> [Node; 3] {
+    let ([a, b, c], client) = three_nodes(bed).await;
+    client.put_with("k", "value", write_at(Level::All)).await.unwrap();
+    [&b, &c].iter().for_each(|from| delay_answers(bed, from, &a, SLOW_LINK));
+    steady_gets(bed, &a, "k").await;
+    bed.world.sleep(SECOND).await;
+    [&b, &c].iter().for_each(|from| delay_answers(bed, from, &a, 2 * SLOW_LINK));
+    [a, b, c]
+}
+
+/// The gets go one at a time, so that no backlog shows which replica is slow.
 #[test]
 fn the_one_replica_that_stays_slow_after_all_were_stops_setting_the_latency() {
-    for stays_slow in 0..2 {
+    let (near, far) = ((MILLISECOND, LATENCY_MAX), (80 * MILLISECOND, 200 * MILLISECOND));
+    for (spare, (delay, worst_max)) in [(1, near), (2, near), (1, far), (2, far)] {
         scenario(4, async |bed| {
-            let ([a, b, c], client) = three_nodes(bed).await;
-            client.put_with("k", "value", write_at(Level::All)).await.unwrap();
-            [&b, &c].iter().for_each(|from| delay_answers(bed, from, &a));
-            steady_gets(bed, &a, "k").await;
-            bed.world.network().heal_all();
-            delay_answers(bed, [&b, &c][stays_slow], &a);
-            steady_gets(bed, &a, "k").await;
-            let worst = steady_gets(bed, &a, "k").await.into_iter().max().unwrap();
-            assert!(worst < LATENCY_MAX, "{worst:?}");
+            let nodes = nodes_after_an_overload(bed).await;
+            delay_answers(bed, &nodes[spare], &nodes[0], delay);
+            let (mut probe, row) = (bed.probe(&nodes[0]).await, row(&nodes[0], "k", &[]));
+            for number in 0..400 {
+                let start = bed.world.now();
+                assert_eq!(probe.call(GET, row.view().key().bytes()).await, Ok(Answer::Found));
+                let took = bed.world.now() - start;
+                assert!(number < 300 || took < worst_max, "get {number} took {took:?}");
+            }
         });
     }
+}
+
+#[test]
+fn a_replica_that_let_a_get_time_out_is_not_chosen_for_the_next() {
+    let timed_out = [1, 2].into_iter().flat_map(|spare| {
+        scenario(4, async move |bed| {
+            let nodes = nodes_after_an_overload(bed).await;
+            delay_answers(bed, &nodes[spare], &nodes[0], MILLISECOND);
+            let (mut probe, row) = (bed.probe(&nodes[0]).await, row(&nodes[0], "k", &[]));
+            let head = Request { epoch: Epoch(0), timeout_ms: 50, operation: GET };
+            let frame = frame::pack(&[], &head, row.view().key().bytes());
+            let mut is_found = async || {
+                probe.socket.send(|out| out.extend_from_slice(&frame));
+                probe.receive().await == Ok(Answer::Found)
+            };
+            let timed_out = !is_found().await;
+            assert!(is_found().await);
+            timed_out
+        })
+    });
+    assert_reached(Vec::from_iter(timed_out));
 }
 
 /// Whether the heap of the whole world, drives included, grows by far less than what `load` offers

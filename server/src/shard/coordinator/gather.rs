@@ -36,9 +36,22 @@ impl Questions {
     }
 }
 
+impl<E: Env> Plan<E> {
+    fn shun(&self, seats: Seats, now: Duration) {
+        self.members_in(seats).for_each(|member| self.routes.peer(member).shun(now));
+    }
+}
+
+/// The spares that were asked because others kept silent, and when.
+#[derive(Clone, Copy)]
+struct Hedge {
+    asked: Seats,
+    at: Duration,
+}
+
 impl<E: Env> Shard<E> {
-    /// Gets just enough answers. A replica that fails is replaced at once, and when one is late all
-    /// the rest that could help are asked.
+    /// Gets just enough answers. A replica that fails is replaced at once, and when one is late, or
+    /// on trial, all the rest that could help are asked.
     pub(super) async fn gather(
         self: &Rc<Self>,
         plan: &Plan<E>,
@@ -70,10 +83,12 @@ impl<E: Env> Shard<E> {
         let chosen = ask_more(&mut round, &|asked| asked, questions.others);
         hoped |= chosen;
 
-        let late_after = self.pace.borrow().late_after();
+        let is_scan = questions.first == ReplicaOperation::Scan;
+        let pace = if is_scan { &self.scan_pace } else { &self.pace };
+        let late_after = pace.borrow().late_after();
         let late_at = start.map(|start| start + late_after);
         let mut hedge_at = start.map(|start| start + late_after.min(TRIAL_DELAY));
-        let mut hedged_at = None;
+        let mut hedge = None;
         let mut _held_rows = SmallVec::<Permit, 1>::new();
         while !needed.is_met(answered) {
             if !needed.is_met(hoped) {
@@ -95,31 +110,47 @@ impl<E: Env> Shard<E> {
                     }
                     answers.push(answer);
                 }
-                None if hedge_at.is_some_and(|at| at < deadline) => {
-                    if hedge_at == late_at
-                        || self.pace.borrow_mut().take_trial()
-                        || self.env.has_bug(PlantedBug::HedgeWithoutBudget)
-                    {
-                        hedged_at = hedge_at.take();
-                        hoped |= ask_more(&mut round, &|_| answered, questions.first);
-                    } else {
-                        hedge_at = late_at;
+                None => match hedge_at.take() {
+                    Some(at) if at < deadline => {
+                        let is_trial = Some(at) != late_at;
+                        if is_trial
+                            && !pace.borrow().trials.allows_one()
+                            && !self.env.has_bug(PlantedBug::HedgeWithoutBudget)
+                        {
+                            hedge_at = late_at;
+                            continue;
+                        }
+                        let asked = ask_more(&mut round, &|_| answered, questions.first);
+                        hoped |= asked;
+                        hedge = (asked != 0).then_some(Hedge { asked, at });
+                        if is_trial && hedge.is_some() {
+                            pace.borrow_mut().trials.spend();
+                        }
                     }
-                }
-                None => return Err(cause.shortfall(needed.tally(answered), "answered")),
+                    unused => {
+                        // The time ran out before any spare was asked, so the next request tries one.
+                        if unused.is_some() {
+                            plan.shun(hoped & !answered, self.env.recent());
+                        }
+                        return Err(cause.shortfall(needed.tally(answered), "answered"));
+                    }
+                },
             }
         }
 
         if let Some(start) = start {
-            let (now, mut pace) = (self.env.recent(), self.pace.borrow_mut());
-            let overtaken = chosen & !answered;
-            let has_helped = hedged_at.is_some_and(|at| {
-                overtaken != 0
-                    && (hedged_at == late_at || pace.is_clear_win(now.saturating_sub(at)))
+            let (now, mut pace) = (self.env.recent(), pace.borrow_mut());
+            let silent = chosen & hoped & !answered;
+            let has_helped = hedge.is_some_and(|Hedge { asked, at }| {
+                let has_won = silent != 0 && asked & answered != 0;
+                match Some(at) == late_at {
+                    true => has_won,
+                    false => pace.judge_trial(has_won.then(|| now.saturating_sub(at))),
+                }
             });
             pace.record(now - start, has_helped);
             if has_helped {
-                plan.members_in(overtaken).for_each(|late| plan.routes.peer(late).shun(now));
+                plan.shun(silent, now);
             }
         }
         Ok(answers)
