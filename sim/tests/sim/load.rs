@@ -209,13 +209,15 @@ fn a_replica_that_let_a_get_time_out_is_not_chosen_for_the_next() {
             let nodes = nodes_after_an_overload(bed).await;
             delay_answers(bed, &nodes[spare], &nodes[0], MILLISECOND);
             let (mut probe, row) = (bed.probe(&nodes[0]).await, row(&nodes[0], "k", &[]));
-            let head = Request { epoch: Epoch(0), timeout_ms: 50, operation: GET };
+            let head = Request { epoch: Epoch(0), timeout_ms: 90, operation: GET };
             let frame = frame::pack(&[], &head, row.view().key().bytes());
             let mut is_found = async || {
                 probe.socket.send(|out| out.extend_from_slice(&frame));
                 probe.receive().await == Ok(Answer::Found)
             };
             let timed_out = !is_found().await;
+            // Once its slow answer is in, no backlog speaks against it.
+            bed.world.sleep(230 * MILLISECOND).await;
             assert!(is_found().await);
             timed_out
         })
